@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rayjobs.errors import JobError
+from rayjobs.errors import BadInputError
 from rayjobs.io import storage
 from rayjobs.io.images import read_header
 from rayjobs.io.labels.marks import Marks
@@ -19,8 +19,9 @@ _SHAPE_TOLERANCE = 0.02
 def place(location: str, marks: Marks, heads: Points) -> tuple[LabelledImage | None, list[Problem]]:
     """Labels are taken to be upright, as labelling tools show images, unless they can only fit the stored pixels."""
     try:
-        header = read_header(storage.read_bytes(location))
-    except (JobError, OSError) as error:
+        with storage.open_file(location) as file:
+            header = read_header(file)
+    except (BadInputError, OSError) as error:
         return None, [Problem(Fault.UNREADABLE_IMAGE, location, str(error))]
     size = header.width, header.height
     sideways = header.orientation in _SIDEWAYS and _drawn_sideways(marks, heads, size)
