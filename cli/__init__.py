@@ -1,0 +1,1 @@
+"""The `cli` command: each module parses options, calls one job and prints."""

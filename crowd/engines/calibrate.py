@@ -1,0 +1,73 @@
+"""Finds the value ranges that let a model run in 8 bits, and keeps them only if the counts hold."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+
+from crowd.config import SIDE_MULTIPLE
+from crowd.counter import Counter
+from crowd.engines.compiled import runs_int8_exactly
+from crowd.engines.graph import InferenceGraph
+from crowd.images import Pixels, to_pixels
+from crowd.saved import Ranges, SavedModel
+
+MAX_IMAGES = 64
+MAX_SIDE = 768  # Of the middle of each image that is looked at.
+MAX_DRIFT = 0.015  # The sum of |int8 count - float count|, as a share of the sum of the float counts.
+CLIPPED_SHARE = 1e-5  # Letting the rarest values saturate leaves finer steps for all others.
+
+
+def calibrate(saved: SavedModel, images: Iterable[Image.Image | NDArray]) -> SavedModel:
+    """The model with int8 ranges measured on its first 64 `images`, or without any if int8 changes their counts."""
+    plain = SavedModel.pack(saved.config, saved.arrays())
+    crops = [_middle(to_pixels(image)) for image in islice(images, MAX_IMAGES)]
+    crops = [crop for crop in crops if crop.size]
+    if not crops or not runs_int8_exactly():
+        return plain
+    ranges, exact = measure_ranges(plain, crops)
+    calibrated = SavedModel.pack(saved.config, saved.arrays(), ranges)
+    counter = Counter(calibrated, "openvino-int8", threads=torch.get_num_threads())
+    rounded = np.array([counter.count(crop).count for crop in crops])
+    return calibrated if np.abs(rounded - exact).sum() <= MAX_DRIFT * exact.sum() else plain
+
+
+def _middle(pixels: Pixels) -> Pixels:
+    height, width = (min(side, MAX_SIDE) // SIDE_MULTIPLE * SIDE_MULTIPLE for side in pixels.shape[:2])
+    top, left = (len(pixels) - height) // 2, (pixels.shape[1] - width) // 2
+    return pixels[top : top + height, left : left + width].copy()
+
+
+@torch.inference_mode()
+def measure_ranges(saved: SavedModel, crops: Sequence[Pixels]) -> tuple[Ranges, NDArray[np.float64]]:
+    """The range of each convolution's input, and each crop's fp32 count."""
+    graph = InferenceGraph(saved)
+    lows, highs = defaultdict(list), defaultdict(list)
+
+    def watch(name: str, values: Tensor) -> None:
+        flat = values.permute(0, 2, 3, 1).flatten()
+        lows[name].append(float(flat.min()))
+        peaks = flat[: len(flat) // 256 * 256].view(-1, 256).amax(1) if len(flat) >= 256 else flat
+        highs[name].append(float(peaks.topk(1 + int(CLIPPED_SHARE * len(flat))).values[-1]))
+
+    for name, layer in graph.named_modules():
+        if isinstance(layer, nn.Conv2d) and _is_worth_rounding(layer):
+            layer.register_forward_pre_hook(lambda _, inputs, name=name: watch(name, inputs[0]))
+    counts = np.array([float(graph(torch.from_numpy(crop)[None])[1].sum()) for crop in crops])
+    return {name: _range(min(lows[name]), max(highs[name])) for name in highs}, counts
+
+
+def _is_worth_rounding(layer: nn.Conv2d) -> bool:
+    """The narrow output layers cost next to nothing, and their errors reach the count directly."""
+    return layer.out_channels > 16
+
+
+def _range(low: float, high: float) -> tuple[float, float]:
+    """Zero must be one of the 256 steps: unsigned after a ReLU, else signed."""
+    limit = max(high, -low, 1e-6)
+    return (0.0, limit) if low >= 0 else (-limit * 128 / 127, limit)

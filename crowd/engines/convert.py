@@ -1,0 +1,64 @@
+"""Turns a saved model into an OpenVINO graph, optionally with its convolutions in 8 bits."""
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+
+from crowd.engines.graph import InferenceGraph, example_pixels
+from crowd.engines.openvino_library import ov
+from crowd.errors import CrowdError
+from crowd.saved import Ranges, SavedModel
+
+_LAYER_NAME = re.compile(r"__module\.(.+)/aten::")  # How the converter records the torch module of each operation.
+
+
+def convert(saved: SavedModel, int8: bool) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # The tracer warns of every constant.
+        graph = ov.convert_model(
+            InferenceGraph(saved), example_input=example_pixels(), input=[([1, -1, -1, 3], ov.Type.u8)]
+        )
+    if int8:
+        _quantise(graph, saved.int8_ranges)
+    return graph
+
+
+def _quantise(graph: Any, ranges: Ranges) -> None:
+    """Mark the inputs and weights of each layer in `ranges` as 8-bit. The CPU plugin then picks integer kernels."""
+    convolutions = {
+        found[1]: operation
+        for operation in graph.get_ordered_ops()
+        if operation.get_type_name() == "Convolution" and (found := _LAYER_NAME.match(operation.get_friendly_name()))
+    }
+    if unknown := ranges.keys() - convolutions.keys():
+        raise CrowdError(f"the model's int8 calibration names a layer that it lacks: {min(unknown)}")
+    for name, (low, high) in ranges.items():
+        _quantise_activations(convolutions[name].input_value(0), low, high)
+        weights = convolutions[name].input_value(1)
+        limit = np.abs(weights.get_node().get_data()).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-12)
+        _insert_rounding(weights, -limit, limit, levels=255)
+    graph.validate_nodes_and_infer_types()
+
+
+def _quantise_activations(source: Any, low: float, high: float) -> None:
+    """Round as early as possible, so that the layer before writes bytes and a pooling layer reads them."""
+    while (kind := source.get_node().get_type_name()) in ("Relu", "MaxPool"):
+        earlier = source.get_node().input_value(0)
+        if len(earlier.get_target_inputs()) > 1:
+            break
+        if kind == "Relu":  # Rounding to a range that starts at zero does its work.
+            for reader in source.get_target_inputs():
+                reader.replace_source_output(earlier)
+            source.get_node().input(0).replace_source_output(ov.opset13.constant(np.float32(0)).output(0))
+        source = earlier
+    if source.get_node().get_type_name() != "FakeQuantize":  # Else another reader of this tensor came first.
+        _insert_rounding(source, np.float32(low), np.float32(high), levels=256)
+
+
+def _insert_rounding(source: Any, low: Any, high: Any, levels: int) -> None:
+    """Every reader gets the rounded values, a residual connection too, so no float copy is kept."""
+    readers = source.get_target_inputs()
+    rounded = ov.opset13.fake_quantize(source, low, high, low, high, levels)
+    for reader in readers:
+        reader.replace_source_output(rounded.output(0))

@@ -1,0 +1,1 @@
+"""Storage, decoding and file formats. Nothing here imports Ray."""

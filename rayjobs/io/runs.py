@@ -1,0 +1,62 @@
+"""`run.json`: which job owns an output folder, and the settings that its results depend on."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rayjobs.errors import JobError
+from rayjobs.io import storage
+
+FORMAT = 1
+RUN_FILE = "run.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    job: str
+    settings: dict[str, Any]
+
+
+def read_run(out: str) -> Run | None:
+    """The run recorded in a folder, or None if there is none."""
+    location = storage.join(out, RUN_FILE)
+    if not storage.exists(location):
+        return None
+    try:
+        record = json.loads(storage.read_bytes(location))
+        if record["format"] > FORMAT:
+            raise JobError(f"{location} was written by a newer headcount (format {record['format']}): upgrade")
+        return Run(record["job"], dict(record["settings"]))
+    except (ValueError, KeyError, TypeError) as error:
+        raise JobError(f"{location} is damaged or is not headcount's: choose another output folder") from error
+
+
+def claim_run(out: str, job: str, settings: Mapping[str, Any]) -> bool:
+    """Record a new run in `out`, or check that this one continues the run there. Returns whether it continues one.
+
+    `settings` holds what changes results. Leave out whatever only extends the work, such as more inputs.
+    """
+    storage.check_writable(out)
+    wanted = Run(job, json.loads(json.dumps(settings)))  # As it will read back: tuples become lists.
+    found = read_run(out)
+    if found is None:
+        record = {"format": FORMAT, "job": job, "settings": wanted.settings}
+        storage.write_bytes(storage.join(out, RUN_FILE), json.dumps(record, indent=2).encode())
+        return False
+    if found.job != job:
+        raise JobError(f"{out} holds the results of 'cli {found.job}': choose another output folder")
+    if changes := "; ".join(_differences(found.settings, wanted.settings)):
+        raise JobError(f"{out} holds results made with other settings ({changes}): choose another output folder")
+    return True
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    changes = []
+    for name in sorted(old.keys() | new.keys()):
+        was, now = old.get(name), new.get(name)
+        if isinstance(was, dict) and isinstance(now, dict):
+            changes += [f"{name}.{change}" for change in _differences(was, now)]
+        elif was != now:
+            changes.append(f"{name} was {was!s:.40}, now {now!s:.40}")
+    return changes

@@ -1,0 +1,42 @@
+"""Result tables as Parquet and CSV, each published in one write."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from rayjobs.errors import JobError
+from rayjobs.io import storage
+
+
+def write_parquet(location: str, table: pa.Table) -> None:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", row_group_size=1 << 17)
+    storage.write_bytes(location, memoryview(sink.getvalue()))
+
+
+def read_parquet(location: str, columns: list[str] | None = None) -> pa.Table:
+    data = storage.read_bytes(location)
+    try:
+        return pq.ParquetFile(pa.BufferReader(data)).read(columns)
+    except (pa.ArrowException, OSError) as error:
+        raise JobError(f"{location} is not a readable Parquet file: {error}") from error
+
+
+def write_csv(location: str, table: pa.Table) -> None:
+    """Write UTF-8 CSV. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    inert = pa.table([_inert(column) for column in table.columns], names=table.column_names)
+    sink = pa.BufferOutputStream()
+    sink.write(",".join(table.column_names).encode() + b"\n")  # Arrow would quote every name.
+    pyarrow.csv.write_csv(inert, sink, pyarrow.csv.WriteOptions(include_header=False))
+    storage.write_bytes(location, memoryview(sink.getvalue()))
+
+
+def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    formula = r"^(\s*[=+\-@]|[\t\r])"
+    is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+    if is_text and pc.any(pc.match_substring_regex(column, formula)).as_py():
+        return pc.replace_substring_regex(column, formula, r"'\1", max_replacements=1)
+    return column

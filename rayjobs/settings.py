@@ -1,0 +1,76 @@
+"""Reads config files and checks their values against a job's dataclass."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from difflib import get_close_matches
+from typing import Any, TypeVar, get_origin, get_type_hints
+
+import yaml
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from rayjobs.errors import SettingsError
+from rayjobs.io import storage
+
+Settings = TypeVar("Settings")
+
+MAX_CONFIG_BYTES = 1 << 18
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        # PyYAML keeps the last of two equal keys without a word.
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        # Nested aliases let a few lines stand for billions of values.
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.MarkedYAMLError(problem="aliases (*name) are not supported", problem_mark=self.get_mark())
+        return super().compose_node(parent, index)
+
+
+def read_settings(location: str) -> dict[str, Any]:
+    """The `name: value` pairs of a YAML or JSON file. Names may be spelled as options are: `--Lambda-H`."""
+    with storage.open_file(storage.absolute(location)) as file:
+        data = file.read(MAX_CONFIG_BYTES + 1)
+    if len(data) > MAX_CONFIG_BYTES:
+        raise SettingsError(f"{location}: a config file may hold at most {MAX_CONFIG_BYTES >> 10} KiB")
+    try:
+        # JSON may be indented with tabs, which YAML forbids.
+        settings = yaml.load(data.replace(b"\t", b" "), _Loader) or {}
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        cause = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+        raise SettingsError(f"{location}: not valid YAML or JSON: {cause}") from error
+    if not isinstance(settings, dict):
+        raise SettingsError(f"{location}: expected lines of 'name: value'")
+    return {str(name).strip("- ").lower().replace("-", "_"): value for name, value in settings.items()}
+
+
+def from_mapping(settings_type: type[Settings], values: Mapping[str, Any], origin: str | None = None) -> Settings:
+    """Build a dataclass, nested ones too, converting each value to its field's type. `origin` names their file."""
+    where = f"{origin}: " if origin else ""
+    names = [field.name for field in fields(settings_type)]  # type: ignore[arg-type]
+    for name in values.keys() - set(names):
+        hint = next((f"did you mean {close}?" for close in get_close_matches(name, names)), None)
+        raise SettingsError(f"{where}unknown setting {name}; {hint or 'known are ' + ', '.join(names)}")
+    types = get_type_hints(settings_type)
+    listed = {
+        name: [value] if isinstance(value, str) and get_origin(types[name]) is tuple else value
+        for name, value in values.items()
+    }
+    # Pydantic takes no config for a bare dataclass, but passes a container's config down to it.
+    config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, arbitrary_types_allowed=True)
+    try:
+        return TypeAdapter(list[settings_type], config=config).validate_python([listed])[0]  # type: ignore[valid-type]
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = ".".join(str(part) for part in first["loc"][1:2])
+        if first["type"] == "missing":
+            raise SettingsError(f"{where}{name} is required (--{name.replace('_', '-')})") from error
+        cause = first["msg"].removeprefix("Value error, ")
+        message = f"{name}: {cause}, got {first['input']!r:.80}" if name else cause
+        raise SettingsError(where + message) from error
