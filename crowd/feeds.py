@@ -1,0 +1,99 @@
+"""Telling a dead feed (black, covered or frozen) from an empty square.
+
+Black and covered are judged from one frame. Frozen needs a frame's neighbours, which another worker may hold, so each
+frame leaves a fingerprint and the whole sequence is judged afterwards. All levels are grey levels out of 255.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crowd.series import runs
+
+Feed = Literal["live", "black", "covered", "frozen"]
+
+FINGERPRINT_LENGTH = 16
+_ROWS, _COLUMNS, _SAMPLES = 36, 64, 4
+# Stored fingerprints depend on these signs, so they come from a hash and not from a generator that may change.
+_SIGNS = np.frombuffer(hashlib.shake_128(b"headcount").digest(_ROWS * _COLUMNS), np.uint8) % 2 * np.float32(2) - 1
+
+_BLACK, _DARK = 12, 40
+_NO_DETAIL, _FAINT_DETAIL = 1.2, 5.0
+
+_IDENTICAL = 0.02
+_NEARLY_IDENTICAL = 0.25  # A frozen picture encoded again wavers by less; sensor noise that survives a codec, by more.
+_KEY_FRAME = 1.0
+_OCCUPIED = 3  # People.
+_FROZEN_STEPS, _FROZEN_S = 2, 3.0
+
+
+@dataclass(frozen=True)
+class Glance:
+    feed: Feed
+    fingerprint: bytes
+    """Sixteen float32 whose distance estimates the root mean square difference of two frames."""
+
+
+def miniature(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """A (36, 64) grey picture of an (H, W, 3) frame, at a cost that hardly depends on the frame's size."""
+    rows, columns = (
+        (2 * np.arange(cells * _SAMPLES) + 1) * length // (2 * cells * _SAMPLES)
+        for cells, length in zip((_ROWS, _COLUMNS), pixels.shape, strict=False)
+    )
+    samples = pixels[rows].take(columns, axis=1).reshape(_ROWS, _SAMPLES, -1).sum(axis=1, dtype=np.uint16)
+    return np.asarray(samples.reshape(_ROWS, _COLUMNS, -1).sum(axis=2, dtype=np.float32) / (3 * _SAMPLES**2))
+
+
+def glance(pixels: NDArray[np.uint8]) -> Glance:
+    """Judge one (H, W, 3) frame, and take its fingerprint."""
+    grey = miniature(pixels)
+    sketch = (grey.ravel() * _SIGNS).reshape(-1, FINGERPRINT_LENGTH).sum(axis=0) / np.sqrt(grey.size)
+    return Glance(_judge(grey), sketch.astype("<f4").tobytes())
+
+
+def _judge(grey: NDArray[np.float32]) -> Feed:
+    detail = _detail(grey)
+    coarse_detail = _detail((grey[::2, ::2] + grey[::2, 1::2] + grey[1::2, ::2] + grey[1::2, 1::2]) / 4)
+    only_noise = detail < _FAINT_DETAIL and coarse_detail < 0.62 * detail  # Averaging four cells halves noise.
+    blank = detail < _NO_DETAIL or only_noise
+    if _high(grey) < (_DARK if blank else _BLACK):
+        return "black"
+    return "covered" if blank else "live"
+
+
+def _detail(grey: NDArray[np.float32]) -> float:
+    """Local contrast that is not a smooth gradient, such as light through a cover."""
+    return _high(np.abs(np.diff(np.diff(grey, axis=0), axis=1))) / 2
+
+
+def _high(values: NDArray[np.float32]) -> float:
+    """The 85th percentile: a clock or a "no signal" printed on a dead picture stays above it."""
+    rank = int(0.85 * values.size)
+    return float(np.partition(values.ravel(), rank)[rank])
+
+
+def find_frozen(
+    fingerprints: NDArray[np.float32],
+    counts: NDArray[np.float64],
+    seconds: NDArray[np.float64],
+    follows: NDArray[np.bool_],
+) -> NDArray[np.bool_]:
+    """Which of N frames, in order, only repeat an earlier picture. The first showing of a picture is not frozen.
+
+    fingerprints: (N, 16), NaN where there is no picture. seconds: NaN where unknown. follows: whether a frame comes
+    from the same camera as the one before it.
+    """
+    change = np.full(len(counts), np.inf)
+    change[1:] = np.linalg.norm(np.diff(fingerprints, axis=0), axis=1)
+    change[~follows] = np.inf
+    # A codec leaves an empty square almost unchanged too, but people never stand that still.
+    still = change < np.where(counts >= _OCCUPIED, _NEARLY_IDENTICAL, _IDENTICAL)
+    still[1:-1] |= still[:-2] & still[2:] & (change[1:-1] < _KEY_FRAME)
+
+    starts, stops = runs(still)
+    too_short = (stops - starts < _FROZEN_STEPS) | (seconds[stops - 1] - seconds[starts - 1] < _FROZEN_S)
+    still[still] = np.repeat(~too_short, stops - starts)
+    return still
