@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
 
@@ -20,7 +20,7 @@ from rayjobs.io.labels.placing import place
 from rayjobs.io.labels.points_csv import read_points_csv
 from rayjobs.io.labels.splits import Split, listed_splits, split_named, split_of_path, splits_serving
 from rayjobs.io.labels.text_formats import read_text_labels
-from rayjobs.io.labels.types import Fault, LabelledSet, Points, Problem, summarise
+from rayjobs.io.labels.types import Fault, LabelledImage, LabelledSet, Points, Problem, summarise
 
 Reader = Callable[[Folder, str], Iterator[Marks]]
 Labels = dict[str, tuple[Marks, Points]]
@@ -74,6 +74,17 @@ def read_labelled(location: str, split: Split = "all") -> LabelledSet:
         raise _nothing_usable(folder, problems)
     formats = dict.fromkeys(labels[image][0].format for image in chosen)
     return LabelledSet(images, " + ".join(formats), tuple(problems))
+
+
+def read_mixed(locations: Sequence[str], split: Split, on_warning: Callable[[str], None]) -> list[LabelledImage]:
+    """The images of several folders together. One that two folders both hold counts once."""
+    images: dict[str, LabelledImage] = {}
+    for location in locations:
+        labelled = read_labelled(location, split)
+        for warning in labelled.warnings():
+            on_warning(warning)
+        images |= {image.image: image for image in labelled.images}
+    return list(images.values())
 
 
 def _read_label_files(folder: Folder, pool: ThreadPoolExecutor) -> tuple[list[Marks], list[Problem]]:

@@ -10,8 +10,8 @@ from rayjobs.io.images import is_image
 
 
 def _key(path: str) -> str:
-    """Windows ignores letter case and macOS decomposes accents, so neither tells two names apart."""
-    return unicodedata.normalize("NFC", posixpath.normpath(path.strip().replace("\\", "/"))).casefold()
+    """Windows ignores letter case, macOS decomposes accents and spreadsheets harden spaces: none changes a name."""
+    return unicodedata.normalize("NFKC", posixpath.normpath(path.strip().replace("\\", "/"))).casefold()
 
 
 def _endings(path: str) -> list[str]:

@@ -47,7 +47,8 @@ def choose_labels(marked: Sequence[Marks], listed: Sequence[str] | None) -> Peop
         return PeopleLabels(people, people)
     people = frozenset(label for label in known if _words(label) & _PERSON_WORDS)
     if of_points:  # Points are what crowds are labelled with, whatever they are called.
-        return PeopleLabels(of_points & people or of_points, people)
+        counted = of_points & people or of_points
+        return PeopleLabels(counted, people | counted)
     if not people and len(of_boxes) > 1:
         raise ValueError(f"no label names people ({_examples(of_boxes)}); list the ones to count in people.txt")
     return PeopleLabels(people, people or of_boxes)

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from io import StringIO
@@ -21,6 +22,7 @@ _COLUMNS = {
     "scene": re.compile(r"scene"),
 }
 _REQUIRED = {"image", "x", "y"}
+_DIGIT = re.compile(r"\d")
 _NUMBER = re.compile(r"[+-]?(\d{1,9}(\.\d*)?|\.\d+)(e[+-]?[01]?\d|e-\d{2,3})?", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d?[.,]\d{3}")  # No image is 100,000 pixels wide.
 _GROUPING = {
@@ -75,13 +77,16 @@ def _read_rows(text: str) -> tuple[str, list[_Row]]:
         cells = [cell.strip() for cell in cells] + [""] * (width - len(cells))
         row = _Row(line, **{name: cells[index] for name, index in columns.items()})
         is_repeated_header = row.x[:1] in ("x", "X") and _columns(cells) == columns
-        if not (row.image or row.x or row.y) or is_repeated_header or (row.image.startswith("#") and not row.y):
+        is_note = not (row.image or rows) or row.image.startswith("# ")  # Units under the header, or a comment.
+        if not (row.image or row.x or row.y) or is_repeated_header or (is_note and not _DIGIT.search(row.x + row.y)):
             continue
         if any(cells[width:]):
             raise ValueError(f"line {line} has more cells than the header; quote values that hold {separator!r}")
         if not row.image:
             raise ValueError(f"line {line} has a point but no image name")
         rows.append(row)
+    if not rows:
+        raise ValueError("has a header but no rows")
     return separator, rows
 
 
@@ -127,7 +132,7 @@ def _decimal_mark(rows: list[_Row], separator: str) -> str:
 
 
 def _number(value: str, column: str, line: int, decimal_mark: str) -> float:
-    plain = _GROUPING[decimal_mark].sub("", value).replace("\N{MINUS SIGN}", "-")
+    plain = _GROUPING[decimal_mark].sub("", unicodedata.normalize("NFKC", value)).replace("\N{MINUS SIGN}", "-")
     if not _NUMBER.fullmatch(plain := plain.replace(",", ".")):
         found = repr(value[:40]) if value else "empty"
         raise ValueError(f"line {line}: {column} is {found}, not a number of pixels")

@@ -7,7 +7,7 @@ from scipy.io import savemat
 
 @pytest.fixture
 def make(tmp_path):
-    """Write {path: content} and return the folder. An image is given as (width, height) or (width, height, EXIF turn)."""
+    """Write {path: content} and return the folder. An image is (width, height), then any EXIF turn."""
 
     def write(files):
         for number, (name, content) in enumerate(files.items()):

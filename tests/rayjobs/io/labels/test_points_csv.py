@@ -15,6 +15,7 @@ IMAGES = {"a.jpg": (2000, 100), "b.jpg": (40, 40)}
         pytest.param('image,x,y\na.jpg,"1,200.5",20\nb.jpg,,\na.jpg,3,4.25\n', id="grouped-with-commas"),
         pytest.param('image,x,y\na.jpg,"1200,5",20\nb.jpg,,\na.jpg,3,"4,25"\n', id="quoted-decimal-commas"),
         pytest.param("Gate 3\n\nimage\tx\ty\n\na.jpg\t1200.5\t20\n\t\t\nb.jpg\na.jpg\t3\t4.25", id="title-and-gaps"),
+        pytest.param("image,x,y\n,px,px\na.jpg,1200.5,20\n# checked\nb.jpg\na.jpg,3,4.25", id="units-and-comment"),
         pytest.param("Y (px), note, File name, X (px)\r20,,A.JPG,1200.5\r,,b,\r4.25,hat,a.jpg,3\r", id="other-columns"),
         pytest.param("image,x,y\nC:\\me\\a.jpg,1200.5,20\nimage,x,y\n./b.jpg,,\n./a.jpg,3,4.25\n", id="joined-files"),
     ],
@@ -28,6 +29,7 @@ def test_every_spelling_gives_the_same_points(make, heads, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        pytest.param("image,x,y\n", "a header but no rows", id="no-rows"),
         pytest.param("a.jpg,1,2\n", "no header with the columns image, x and y", id="no-header"),
         pytest.param("image,x,y\na.jpg,1,2\na.jpg,left,2\n", "line 3: x is 'left'", id="word"),
         pytest.param("image,x,y\na.jpg,nan,2\n", "line 2: x is 'nan'", id="nan"),

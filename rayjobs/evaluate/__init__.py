@@ -1,0 +1,89 @@
+"""Scores a counting model against labelled images."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from crowd.engines import EngineName
+from crowd.saved import SavedModel
+from rayjobs.errors import SettingsError
+from rayjobs.evaluate.scoring import ImageRow, Scorer
+from rayjobs.evaluate.summary import Evaluation, summarise
+from rayjobs.io import storage
+from rayjobs.io.labels import FOLDS, LabelledImage, Split, read_mixed, split_fold
+from rayjobs.io.models import fetch_model
+from rayjobs.io.runs import claim_run
+from rayjobs.progress import OnProgress, Progress, ignore_progress
+from rayjobs.runtime import ray_session, wants_ray
+
+__all__ = ["EvalJob", "Evaluation", "evaluate", "score_images"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalJob:
+    data: tuple[str, ...]
+    model: str = "fast"
+    out: str | None = None
+    split: Split = "test"
+    fold: int | None = None  # Score only this fold's test images, from 0.
+    fold_order: str | None = None
+    engine: EngineName = "auto"
+    address: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.data:
+            raise SettingsError("data is required (--data)")
+        if self.fold is not None and self.fold not in range(FOLDS):
+            raise SettingsError(f"fold must be from 0 to {FOLDS - 1}, got {self.fold}")
+
+
+def evaluate(
+    job: EvalJob,
+    on_progress: OnProgress = ignore_progress,
+    on_warning: Callable[[str], None] = logging.getLogger(__name__).warning,
+) -> Evaluation:
+    saved = fetch_model(job.model)
+    on_progress(Progress("Reading labels", 0, None))
+    images = read_mixed(job.data, job.split, on_warning)
+    if job.fold is not None:
+        _, images = split_fold(images, job.fold, job.fold_order)
+    data = [storage.absolute(folder) for folder in job.data]
+    if out := job.out and storage.absolute(job.out):
+        settings = {"model": saved.sha256, "data": data, "split": job.split, "fold": job.fold, "engine": job.engine}
+        claim_run(out, "eval", settings)
+    if wants_ray(job.address):
+        with ray_session(job.address) as cluster:
+            from rayjobs.evaluate.distributed import score_on_ray
+
+            for folder in data:
+                cluster.require_shared(folder, "the data")
+            evaluation = _collect(score_on_ray(saved, images, job.engine, cluster), images, on_progress)
+    else:
+        evaluation = score_images(saved, images, job.engine, on_progress=on_progress)
+    if out:
+        evaluation.write(out)
+    return evaluation
+
+
+def score_images(
+    saved: SavedModel,
+    images: Sequence[LabelledImage],
+    engine: EngineName = "auto",
+    threads: int | None = None,
+    on_progress: OnProgress = ignore_progress,
+) -> Evaluation:
+    """In this process, on `threads` cores (default: all)."""
+    scorer = Scorer(saved, engine, threads)
+    return _collect(((row, scorer.engine) for row in scorer.score_all(images)), images, on_progress)
+
+
+def _collect(
+    scored: Iterable[tuple[ImageRow, str]], images: Sequence[LabelledImage], on_progress: OnProgress
+) -> Evaluation:
+    """`scored` gives each image's row, in any order, with the engine that counted it."""
+    rows, engines = {}, set()
+    for row, engine in scored:
+        rows[row.image] = row
+        engines.add(engine)
+        on_progress(Progress("Scoring", len(rows), len(images)))
+    return summarise([rows[image.image] for image in images], " and ".join(sorted(engines)))

@@ -1,0 +1,54 @@
+"""Counts labelled images with the `Counter` that `cli count` uses, and compares each count with its labels."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from crowd.counter import Counter
+from crowd.engines import EngineName
+from crowd.metrics import ImageScore, region_mask, score_image
+from crowd.saved import SavedModel
+from rayjobs.errors import BadInputError
+from rayjobs.io import storage
+from rayjobs.io.images import decode_image
+from rayjobs.io.labels import LabelledImage
+from rayjobs.runtime import local_cpus
+
+MOST_LANES = 4  # Each holds an image, its density map and the network's activations.
+
+
+@dataclass(frozen=True)
+class ImageRow:
+    image: str
+    scene: str | None
+    score: ImageScore | None = None  # None if the image could not be read.
+    low_count: float | None = None  # None if the model has no low-resolution branch.
+    status: str = "ok"
+    error: str = ""
+
+
+class Scorer:
+    def __init__(self, saved: SavedModel, engine: EngineName = "auto", threads: int | None = None) -> None:
+        threads = threads or local_cpus()
+        self._lanes, self._has_low = min(threads, MOST_LANES), saved.config.has_low
+        self._counter = Counter(saved, engine, threads, self._lanes)
+        self.engine = self._counter.engine.name
+
+    def score_all(self, images: Iterable[LabelledImage]) -> Iterator[ImageRow]:
+        pool = ThreadPoolExecutor(self._lanes)
+        try:
+            yield from pool.map(self._score, images)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _score(self, image: LabelledImage) -> ImageRow:
+        try:
+            pixels = decode_image(storage.read_bytes(image.image))
+        except BadInputError as error:
+            return ImageRow(image.image, image.scene, status=error.status, error=error.cause)
+        except OSError as error:
+            return ImageRow(image.image, image.scene, status="unreadable", error=error.strerror or str(error))
+        region = None if image.roi is None else region_mask(image.roi, pixels.shape[:2])
+        counted = self._counter.count(pixels)
+        score = score_image(counted.density, image.points, region)
+        return ImageRow(image.image, image.scene, score, counted.low_count if self._has_low else None)
