@@ -7,7 +7,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from functools import cache
-from threading import Event, Lock
+from threading import Lock
 from typing import Any, BinaryIO, TypeVar
 
 import boto3
@@ -16,7 +16,7 @@ from botocore.config import Config
 
 from rayjobs.errors import StorageError
 from rayjobs.io.offline import forbid_metadata_probes
-from rayjobs.io.storage import S3_SCHEME, Entry
+from rayjobs.io.storage import S3_SCHEME, Entry, known_to_work
 
 Answer = TypeVar("Answer")
 
@@ -27,8 +27,6 @@ _PASSING_CODES = {"SlowDown", "RequestTimeout", "Throttling", "ThrottlingExcepti
 _CREDENTIAL_CODES = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "InvalidTokenId"}
 _BROKEN_CONNECTION = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 
-# Until the store has answered once, silence more likely means a wrong address than an outage, so we give up soon.
-known_to_work = Event()
 _client_lock = Lock()
 
 

@@ -8,12 +8,17 @@ import posixpath
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from threading import Event
 from types import ModuleType
 from typing import Any, BinaryIO, NamedTuple
 
 from rayjobs.errors import StorageError
 
 S3_SCHEME = "s3://"
+
+# Until S3 has answered once, silence more likely means a wrong address than an outage, so we give up soon.
+# A worker sets this as it starts, since its driver has had an answer.
+known_to_work = Event()
 
 
 class Entry(NamedTuple):

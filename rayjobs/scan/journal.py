@@ -1,0 +1,116 @@
+"""The private record of a scan: Parquet parts that workers append whole, and from which tables are published.
+
+A frame may be written twice, by a retried task or a second run on the same folder. Reading settles it: of a file's
+rows only those of its latest version count, and of a frame's only the latest run's, a result before a failure.
+"""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from rayjobs.io import storage
+from rayjobs.io.frames import Piece, source_name
+from rayjobs.io.storage import Entry
+from rayjobs.io.tables import read_parquet, write_parquet
+
+PLACE = [("source", pa.string()), ("frame", pa.int64()), ("time_s", pa.float64())]
+SIZE = [("width", pa.int64()), ("height", pa.int64())]
+OUTCOME = [("status", pa.string()), ("error", pa.string())]
+BOOKKEEPING = [("version", pa.string()), ("frames_in_file", pa.int64()), ("run", pa.int64())]
+
+MAX_LOOSE_PARTS = 64
+MERGED_PART_ROWS = 1 << 18
+
+
+def _schema(columns: pa.Schema) -> pa.Schema:
+    return pa.schema([*PLACE, *SIZE, *columns, *OUTCOME, *BOOKKEEPING])
+
+
+def append(out: str, rows: Sequence[Mapping[str, Any]], columns: pa.Schema) -> None:
+    if rows:
+        _write_part(out, pa.Table.from_pylist(rows, _schema(columns)))
+
+
+def _write_part(out: str, table: pa.Table) -> None:
+    write_parquet(storage.join(out, "parts", f"{uuid.uuid4().hex}.parquet"), table)
+
+
+def _read_parts(out: str, schema: pa.Schema) -> tuple[list[str], pa.Table]:
+    while True:
+        parts = [part.location for part in storage.walk(storage.join(out, "parts"))]
+        parts = [part for part in parts if part.endswith(".parquet") and "/." not in part[len(out) :]]
+        try:
+            with ThreadPoolExecutor(16) as pool:
+                tables = list(pool.map(partial(read_parquet, columns=schema.names), parts))
+        except FileNotFoundError:
+            continue  # Another run has just merged it into a new part.
+        return parts, pa.concat_tables([schema.empty_table(), *tables], promote_options="default")
+
+
+def _settle(table: pa.Table) -> tuple[pa.Table, NDArray[np.int64]]:
+    """One row a frame, sorted, and for each the number of its file."""
+    files = pc.rank(table["source"], tiebreaker="dense").to_numpy().astype(np.int64)
+    versions = pc.rank(table["version"], tiebreaker="dense").to_numpy()
+    frames, runs = table["frame"].to_numpy(), table["run"].to_numpy()
+    latest_version = np.zeros(len(table) + 1, versions.dtype)
+    oldest_first = np.argsort(runs, kind="stable")
+    latest_version[files[oldest_first]] = versions[oldest_first]  # Of several assignments, the last stays.
+    order = np.lexsort((~_is_ok(table), -runs, frames, files))
+    order = order[versions[order] == latest_version[files[order]]]
+    order = order[(np.diff(files[order], prepend=-1) != 0) | (np.diff(frames[order], prepend=-1) != 0)]
+    return table.take(order), files[order]
+
+
+def _is_ok(table: pa.Table) -> NDArray[np.bool_]:
+    return pc.equal(table["status"], "ok").to_numpy()
+
+
+@dataclass(frozen=True)
+class Done:
+    """What earlier runs finished. Files are known by a hash of name and version, to keep a million of them small."""
+
+    whole: set[int]
+    in_part: dict[int, frozenset[int]]
+    runs: int
+
+    def remainder(self, entry: Entry) -> Piece | None:
+        key = hash((source_name(entry.location), entry.version))
+        return None if key in self.whole else Piece(entry, skip=self.in_part.get(key, frozenset()))
+
+
+def read_done(out: str) -> Done:
+    table, files = _settle(_read_parts(out, _schema(pa.schema([])))[1])
+    runs = pc.max(table["run"]).as_py() or 0
+    is_ok = _is_ok(table)
+    table, files = table.filter(is_ok), files[is_ok]
+    _, starts, counts = np.unique(files, return_index=True, return_counts=True)
+    frames = table["frame"].to_numpy()
+    done = Done(set(), {}, runs)
+    firsts = table.select(["source", "version", "frames_in_file"]).take(starts)
+    rows = (row for batch in firsts.to_batches(1 << 14) for row in zip(*batch.to_pydict().values(), strict=True))
+    for (source, version, expected), start, count in zip(rows, starts, counts, strict=True):
+        if count == expected:
+            done.whole.add(hash((source, version)))
+        else:
+            done.in_part[hash((source, version))] = frozenset(frames[start : start + count].tolist())
+    return done
+
+
+def read_rows(out: str, columns: pa.Schema) -> pa.Table:
+    """The settled rows with their bookkeeping. Merges the parts when they have become many."""
+    parts, table = _read_parts(out, _schema(columns))
+    table = _settle(table)[0]
+    if len(parts) > MAX_LOOSE_PARTS + len(table) // MERGED_PART_ROWS:
+        for start in range(0, len(table), MERGED_PART_ROWS):
+            _write_part(out, table.slice(start, MERGED_PART_ROWS))
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(storage.delete, parts))
+    return table
