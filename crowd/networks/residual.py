@@ -17,18 +17,36 @@ def block(inputs: int, outputs: int, kernel: int = 3, dilation: int = 1) -> nn.S
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
+class ResidualBlock(nn.Module):
+    """torchvision's `BasicBlock`, whose import alone would add a second or two to every job."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.downsample = nn.Sequential()
+        if stride > 1:
+            self.downsample.extend([nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)])
+
+    def forward(self, features: Tensor) -> Tensor:
+        change = self.bn2(self.conv2(F.relu(self.bn1(self.conv1(features)), inplace=True)))
+        return F.relu(change + self.downsample(features), inplace=True)
+
+
+def layer(inputs: int, outputs: int, blocks: int) -> nn.Sequential:
+    return nn.Sequential(*(ResidualBlock(outputs if index else inputs, outputs) for index in range(blocks)))
+
+
 class Trunk(nn.Module):
     """A ResNet down to 1/16 size, or to 1/4 if that is all that is needed, under its usual parameter names."""
 
     def __init__(self, blocks: tuple[int, int, int], deep: bool) -> None:
-        # Importing torchvision takes a second, which only this network should pay.
-        from torchvision.models.resnet import BasicBlock, ResNet
-
         super().__init__()
-        resnet = ResNet(BasicBlock, [*blocks, 1], num_classes=1)
-        self.conv1, self.bn1, self.layer1 = resnet.conv1, resnet.bn1, resnet.layer1
+        self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
+        self.layer1 = layer(64, 64, blocks[0])
         if deep:
-            self.layer2, self.layer3 = resnet.layer2, resnet.layer3
+            self.layer2, self.layer3 = layer(64, 128, blocks[1]), layer(128, 256, blocks[2])
 
     def forward(self, images: Tensor) -> Tensor:
         """To 1/4 size. Pooling and ReLU commute, and in this order the ReLU has a quarter of the values to visit."""

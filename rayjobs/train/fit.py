@@ -1,0 +1,76 @@
+"""Trains one model on a list of images: chooses where the loop runs, and prepares its result for counting."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from crowd.saved import SavedModel
+from crowd.training.recipe import DEFAULT_CROP_PX
+from rayjobs.errors import BadInputError, JobError
+from rayjobs.io import storage
+from rayjobs.progress import Progress
+from rayjobs.runtime import local_cpus, wants_ray
+from rayjobs.train.distributed import inside_ray_worker, run_on_ray
+from rayjobs.train.files import RunFiles
+from rayjobs.train.job import StageResult, TrainResult
+from rayjobs.train.loader import read_example
+from rayjobs.train.loop import run_stages
+from rayjobs.train.plan import Plan
+from rayjobs.train.team import Listener, Team
+
+CALIBRATION_IMAGES = range(4, 25)
+COMPILING_SECONDS = 12.0
+
+
+def fit(plan: Plan, listener: Listener) -> TrainResult:
+    files = RunFiles(plan.job.out)
+    result = TrainResult(files.model, tuple(files.finished_stages()))
+    if len(result.stages) < plan.config.stages:
+        result = _run(plan, listener)
+    if plan.job.calibrate and not result.stopped:
+        _calibrate(plan, files, result.stages[-1], listener)
+    return result
+
+
+def _run(plan: Plan, listener: Listener) -> TrainResult:
+    job, nested = plan.job, inside_ray_worker()
+    gpus = 0 if job.device == "cpu" else torch.cuda.device_count()
+    streams = plan.exceeds_cache(workers=1)
+    # A trial or a fold already has its place in a cluster, and must not wait for another.
+    if (job.workers or gpus) > 1 or (not nested and (streams or wants_ray(job.address))):
+        return run_on_ray(plan, listener)
+    if job.device == "cuda" and not gpus:
+        raise JobError("device is cuda, but this machine has no GPU that torch can use")
+    threads_before = torch.get_num_threads()
+    team = Team(torch.device("cuda" if gpus else "cpu"), job.threads or min(threads_before, local_cpus()))
+    try:
+        return run_stages(replace(plan, stream=streams), team, listener)
+    finally:
+        torch.set_num_threads(threads_before)
+
+
+def _calibrate(plan: Plan, files: RunFiles, last: StageResult, listener: Listener) -> None:
+    """Add int8 ranges, from as many training images as there is time for. Without them the model counts in floats."""
+    from crowd.engines.calibrate import MAX_SIDE, calibrate
+
+    saved = SavedModel(storage.read_bytes(files.model))
+    number = CALIBRATION_IMAGES[-1]
+    if plan.ends_at is not None:
+        # Counting a pixel in fp32 and again in int8 takes about as long as training on it did.
+        image_seconds = last.seconds / last.crops * (MAX_SIDE / DEFAULT_CROP_PX) ** 2
+        number = min(number, int((plan.ends_at - time.time() - COMPILING_SECONDS) / image_seconds))
+    if saved.int8_ranges or number not in CALIBRATION_IMAGES:
+        return
+
+    def pictures() -> Iterator[NDArray[np.uint8]]:
+        for image in plan.training[:: max(1, len(plan.training) // number)][:number]:
+            with suppress(BadInputError):  # Training has warned of it.
+                yield read_example(image).pixels
+
+    listener.progress(Progress("Calibrating for int8", 0, None))
+    storage.write_bytes(files.model, calibrate(saved, pictures()).data)

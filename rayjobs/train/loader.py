@@ -1,0 +1,100 @@
+"""One worker's share of each step's batch, cut ahead of need: by threads from memory, or by Ray Data from storage."""
+
+import itertools
+import pickle
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from crowd.training.crops import Batch, Crop, Example, canvas_for, collate, cut, plan_step
+from crowd.training.recipe import Recipe
+from rayjobs.errors import BadInputError, JobError
+from rayjobs.io import storage
+from rayjobs.io.images import decode_image
+from rayjobs.io.labels import LabelledImage
+
+Loaded = tuple[Batch, list[str]]
+"""A batch, and a warning for each of its images that could not be decoded."""
+
+STEPS_A_BLOCK = 4
+BLOCKS_A_DATASET = 512  # A run against the clock has no last step, so one dataset follows another.
+STREAM_BUFFER_BYTES = 256 << 20
+
+
+def read_example(image: LabelledImage) -> Example:
+    try:
+        return Example(decode_image(storage.read_bytes(image.image)), image.points, image.roi)
+    except BadInputError as error:
+        raise BadInputError(error.status, f"{image.image} is left out: {error}") from error
+    except FileNotFoundError as error:
+        raise JobError(f"{image.image} has gone since training began: put it back and run the same command") from error
+
+
+class BatchCutter:
+    """Maps a step to the crops of worker `rank` out of `workers`. It reads only the images that those crops need."""
+
+    def __init__(
+        self, images: Sequence[LabelledImage], recipe: Recipe, rank: int = 0, workers: int = 1, cache: bool = True
+    ) -> None:
+        self._images, self._recipe, self._share = images, recipe, slice(rank, None, workers)
+        self._sizes_wh = [image.size for image in images]
+        self._decoded: dict[int, Example] | None = {} if cache else None
+
+    def _cut(self, crop: Crop) -> Example:
+        decoded = {} if self._decoded is None else self._decoded
+        if crop.image not in decoded:
+            decoded[crop.image] = read_example(self._images[crop.image])
+        return cut(decoded[crop.image], crop)
+
+    def __call__(self, stage: int, step: int) -> Loaded:
+        crops = plan_step(self._recipe, self._sizes_wh, stage, step)
+        examples, warnings = [], []
+        for crop in crops[self._share]:
+            try:
+                examples.append(self._cut(crop))
+            except BadInputError as error:
+                warnings.append(str(error))
+                examples.append(Example(np.empty((0, 0, 3), np.uint8), np.empty((0, 2), np.float32)))  # All padding.
+        # The canvas fits the other workers' crops too, so that padding does not depend on their number.
+        return collate(examples, canvas_for(crops)), warnings
+
+
+def prefetch(cutter: BatchCutter, stage: int, first_step: int, threads: int) -> Generator[Loaded, None, None]:
+    """Decoding and resizing release the GIL, so threads keep ahead of the step without copying between processes."""
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="crops")
+    futures = (pool.submit(cutter, stage, step) for step in itertools.count(first_step))
+    try:
+        ahead = deque(itertools.islice(futures, 2 * threads))
+        for future in futures:
+            ahead.append(future)
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def stream(cutter: BatchCutter, stage: int, first_step: int, tasks: int) -> Generator[Loaded, None, None]:
+    """The same batches from Ray Data tasks, which hold no image for longer than it takes to crop it."""
+    import ray.data
+
+    from rayjobs.io import s3
+
+    def load(block: dict[str, Any]) -> dict[str, list[bytes]]:
+        s3.known_to_work.set()  # As in the worker that this task serves.
+        # A batch's arrays differ in shape, and from step to step, so it travels as one value.
+        return {"loaded": [pickle.dumps(cutter(stage, int(step))) for step in block["item"]]}
+
+    length = STEPS_A_BLOCK * BLOCKS_A_DATASET
+    for start in itertools.count(first_step, length):
+        steps = ray.data.from_items(list(range(start, start + length)), override_num_blocks=BLOCKS_A_DATASET)
+        steps.context.enable_progress_bars = False
+        steps.context.execution_options.preserve_order = True
+        steps.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+            object_store_memory=STREAM_BUFFER_BYTES
+        )
+        # The workers may have reserved every core. Tasks that waited for one would then never start.
+        batches = steps.map_batches(load, batch_size=None, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=tasks))
+        for row in batches.iter_rows():
+            yield pickle.loads(row["loaded"])
