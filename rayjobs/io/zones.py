@@ -22,7 +22,7 @@ from rayjobs.io.globs import SourceGlob
 
 MAX_BYTES = 64 * MIB  # LabelMe embeds the picture.
 MAX_CORNERS = 20_000  # For one camera.
-_SAMPLE_NAME = re.compile(r"(?P<camera>.+?)__.*__f\d+\.jpg")  # As `cli frames` names its pictures.
+_SAMPLE_NAME = re.compile(r"(?P<camera>.+)__[^_]+__f\d+\.jpg")  # As `cli frames` names its pictures.
 _REMARKS = ("comment", "description", "note")
 
 
@@ -45,6 +45,11 @@ class ZonePlan:
         """Changes with what is measured, and not with how the file is spelled."""
         measured = [(entry.glob.text, astuple(entry.layout)) for entry in self.entries]
         return hashlib.sha256(json.dumps(measured).encode()).hexdigest()
+
+    @property
+    def knows_areas(self) -> bool:
+        layouts = [entry.layout for entry in self.entries]
+        return any(layout.ground or any(zone.area_m2 for zone in layout.zones) for layout in layouts)
 
     def matching(self, source: str, camera: str | None) -> tuple[int, ...]:
         """The indices of the entries that apply to a source."""

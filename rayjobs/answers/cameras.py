@@ -1,0 +1,85 @@
+"""Which camera a file comes from, and when it began."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+
+from rayjobs.answers.columns import encoded, numbers, timestamps
+from rayjobs.io.clock import KeyFacts, KeyPattern, epoch_seconds, time_zone
+from rayjobs.io.containers import is_video
+from rayjobs.io.zones import ZonePlan, read_zones
+
+_NOTHING = KeyFacts()
+
+
+@dataclass(frozen=True)
+class Cameras:
+    pattern: KeyPattern | None = None
+    timezone: str = "UTC"
+    plan: ZonePlan | None = None
+
+    @classmethod
+    def from_settings(cls, pattern: str | None, timezone: str = "UTC", zones: str | None = None) -> "Cameras":
+        time_zone(timezone)
+        return cls(KeyPattern(pattern) if pattern else None, timezone, read_zones(zones) if zones else None)
+
+    def read_key(self, source: str) -> KeyFacts:
+        return (self.pattern and self.pattern.read(source)) or _NOTHING
+
+    def zone_entries(self, source: str) -> tuple[int, ...]:
+        """The entries of the zones file that apply to a source."""
+        return self.plan.matching(source, self.read_key(source).camera) if self.plan else ()
+
+    def identity(self, source: str, key: KeyFacts) -> str:
+        """The pattern's camera, else the zones file's. Failing both, each video or folder of photos is one."""
+        if key.camera is not None:
+            return key.camera
+        if self.plan is not None:
+            for index in reversed(self.plan.matching(source, None)):
+                if name := self.plan.entries[index].camera or self.plan.entries[index].glob.name:
+                    return name
+        if key.folder is not None:
+            return key.folder or "/"
+        return source if is_video(source) else source.rpartition("/")[0] or "/"
+
+    def start_s(self, key: KeyFacts, recorded: datetime | None) -> float | None:
+        """Seconds since 1970, from the key, else from the time `recorded` in the file, else from a bare date."""
+        exact = self.pattern is not None and self.pattern.has_time_of_day
+        time = (key.time or recorded) if exact else (recorded or key.time)
+        return None if time is None else epoch_seconds(time, time_zone(self.timezone))
+
+    def annotate(self, rows: pa.Table) -> pa.Table:
+        """Add `camera` and `captured_at` to a scan's rows, which have `recorded` in ISO 8601."""
+        source_of, sources = encoded(rows, "source")
+        stamped = np.flatnonzero(rows["recorded"].is_valid().to_numpy())
+        witnesses = np.unique(source_of, return_index=True)[1]
+        witnesses[source_of[stamped]] = stamped  # A video's failed frames get their time from one that was read.
+        recorded = rows["recorded"].take(witnesses)
+
+        identities: dict[str, int] = {}
+        camera_of, starts_s = np.zeros(len(sources), np.intp), np.zeros(len(sources))
+        for index, (cell, stamp) in enumerate(zip(sources, recorded, strict=True)):
+            key = self.read_key(source := cell.as_py())
+            camera_of[index] = identities.setdefault(self.identity(source, key), len(identities))
+            starts_s[index] = self.start_s(key, datetime.fromisoformat(stamp.as_py()) if stamp.is_valid else None)
+        names = pa.array(list(short_names(identities).values()), pa.string())
+        seconds = starts_s[source_of] + np.nan_to_num(numbers(rows, "time_s"))
+        rows = rows.append_column("camera", names.take(camera_of[source_of]))
+        return rows.append_column("captured_at", timestamps(seconds, self.timezone))
+
+
+def short_names(identities: Collection[str]) -> dict[str, str]:
+    """Name each camera that is known only by its path or URI by the fewest last parts that tell it from the others."""
+    names = {identity: identity for identity in identities}
+    paths = [identity for identity in names if identity.startswith(("/", "s3://"))]
+    for parts in range(1, max((path.count("/") for path in paths), default=0) + 1):
+        tails = {identity: "/".join(identity.split("/")[-parts:]) for identity in names}
+        uses = Counter(tails.values())
+        names |= {path: tails[path] or path for path in paths if uses[tails[path]] == 1}
+        if not (paths := [path for path in paths if uses[tails[path]] > 1]):
+            break
+    return names
