@@ -24,7 +24,11 @@ PADDING_COLOUR = (124, 116, 104)  # The ImageNet mean, which normalises to the z
 class Count:
     count: float
     density: NDArray[np.float32]  # (H, W) people per pixel of the upright image; sums to `count`.
-    low_count: float  # The low-resolution branch's own count.
+    low_density: NDArray[np.float32]  # The low-resolution branch's map, in people per square of `low_stride` pixels.
+
+    @property
+    def low_count(self) -> float:
+        return float(self.low_density.sum())
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,10 @@ def _round_up(length: int) -> int:
     return -(-length // SIDE_MULTIPLE) * SIDE_MULTIPLE
 
 
+def _in_cells(window: tuple[slice, ...], stride: int) -> tuple[slice, ...]:
+    return tuple(slice(span.start // stride, -(-span.stop // stride)) for span in window)
+
+
 class Counter:
     """A loaded model. Up to `lanes` threads may count at once, sharing `threads` cores (default: all)."""
 
@@ -88,6 +96,7 @@ class Counter:
     ) -> None:
         self.engine = make_engine(saved, engine, threads, lanes)
         self.tiling = Tiling.for_model(saved.config)
+        self._low_stride = saved.config.low_stride
 
     def count(self, image: Image.Image | NDArray) -> Count:
         return self.count_many([image])[0]
@@ -95,16 +104,21 @@ class Counter:
     def count_many(self, images: Sequence[Image.Image | NDArray]) -> list[Count]:
         """Count several images. On a GPU, those of one size go through the network together."""
         pictures = [to_pixels(image) for image in images]
-        densities = [np.empty(pixels.shape[:2], np.float32) for pixels in pictures]
-        totals = np.zeros((len(pictures), 2))
+        stride = self._low_stride
+        highs = [np.empty(pixels.shape[:2], np.float32) for pixels in pictures]
+        lows = [np.empty(high[::stride, ::stride].shape, np.float32) for high in highs]
         for batch in self._batches(pictures):
-            lows, highs = self.engine.predict(_stack([(pictures[index], tile) for index, tile in batch]))
-            for (index, tile), low, high in zip(batch, lows, highs, strict=True):
-                kept = densities[index][tile.kept] = high[tile.kept_within]
-                totals[index] += kept.sum(), _mass(low, tile.kept_within, stride=len(high) // len(low))
-        if not np.isfinite(totals).all():
+            predicted = self.engine.predict(_stack([(pictures[index], tile) for index, tile in batch]))
+            for (index, tile), low, high in zip(batch, *predicted, strict=True):
+                highs[index][tile.kept] = high[tile.kept_within]
+                lows[index][_in_cells(tile.kept, stride)] = low[_in_cells(tile.kept_within, stride)]
+        counts = [
+            Count(float(high.sum()), high, _people_by_cell(low, *high.shape, stride))
+            for low, high in zip(lows, highs, strict=True)
+        ]
+        if not all(math.isfinite(counted.count) for counted in counts):
             raise CrowdError(f"the model's output is not finite on the {self.engine.name} engine")
-        return [Count(high, density, low) for density, (high, low) in zip(densities, totals.tolist(), strict=True)]
+        return counts
 
     def _batches(self, pictures: Sequence[Pixels]) -> Iterator[list[tuple[int, _Tile]]]:
         by_size = defaultdict(list)
@@ -126,10 +140,7 @@ def _stack(tiles: Sequence[tuple[Pixels, _Tile]]) -> NDArray[np.uint8]:
     return batch
 
 
-def _mass(density: NDArray[np.float32], window: tuple[slice, ...], stride: int) -> float:
-    """The people in a window of full-size pixels, from a map of people per full-size pixel at 1 / `stride` size."""
-    rows, columns = (
-        np.bincount(np.arange(span.start, span.stop) // stride, minlength=cells).astype(np.float32)
-        for span, cells in zip(window, density.shape, strict=True)
-    )
-    return float(np.einsum("i,ij,j->", rows, density, columns))
+def _people_by_cell(low: NDArray[np.float32], height: int, width: int, stride: int) -> NDArray[np.float32]:
+    """From people per full-size pixel. A cell on the bottom or right edge may hold fewer pixels than the others."""
+    rows, columns = (np.bincount(np.arange(side) // stride).astype(np.float32) for side in (height, width))
+    return low * rows[:, None] * columns

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ from rayjobs.io.offline import forbid_metadata_probes
 
 OFFLINE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled"}
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Despite its name, Ray reads it on Linux too.
+
+GPUS_ON_DEMAND = "gpus_on_demand"  # A resource by which a head says that its GPU workers scale from zero.
+GPU_WAIT_S = 30 * 60
 
 # Ray shows a job's environment in its dashboard and logs, so keys stay out: each node finds its own.
 _FORWARDED = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
@@ -88,6 +92,8 @@ def ray_session(address: str | None) -> Iterator[Cluster]:
     """
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     os.environ.update(OFFLINE)
+    # Ray Data makes Ray's C++ core print a harmless "error" for every actor pool.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     forbid_metadata_probes()
     if address == "local" and "ray" not in sys.modules:
         os.environ.update(LOOPBACK_ONLY)  # Read once, on import.
@@ -97,12 +103,25 @@ def ray_session(address: str | None) -> Iterator[Cluster]:
     if is_ours:
         _start_private_ray() if address == "local" else _join(address)
     try:
+        if GPUS_ON_DEMAND in ray.cluster_resources() and not ray.cluster_resources().get("GPU"):
+            _wait_for_a_gpu()
         resources = ray.cluster_resources()
         nodes = sum(node["Alive"] for node in ray.nodes())
         yield Cluster(cpus=int(resources.get("CPU", 0)), gpus=int(resources.get("GPU", 0)), nodes=nodes)
     finally:
         if is_ours:
             ray.shutdown()
+
+
+def _wait_for_a_gpu() -> None:
+    """Asking for one makes the autoscaler start a node. Else the job would plan for the head's CPUs."""
+    import ray
+
+    print("Waiting for the cluster to start a GPU node", file=sys.stderr, flush=True)
+    if not ray.wait([ray.remote(num_cpus=0, num_gpus=1)(lambda: None).remote()], timeout=GPU_WAIT_S)[0]:
+        raise JobError(f"the cluster started no GPU node in {GPU_WAIT_S // 60} minutes: see 'ray status'")
+    while not ray.cluster_resources().get("GPU"):  # The totals lag behind the scheduler.
+        time.sleep(0.1)
 
 
 def _start_private_ray() -> None:

@@ -156,3 +156,48 @@ def run_cli():
     from cli.main import main
 
     return lambda *arguments: CliRunner().invoke(main, [str(word) for word in arguments], catch_exceptions=False)
+
+
+@pytest.fixture
+def write_photos():
+    """Write `number` small, different JPEGs into a folder or bucket, and return their locations."""
+    import io
+
+    import numpy as np
+    from PIL import Image
+
+    from rayjobs.io import storage
+
+    def write(folder, number, size=(64, 48)):
+        locations = [storage.join(str(folder), f"{index:04}.jpg") for index in range(number)]
+        for seed, location in enumerate(locations):
+            file = io.BytesIO()
+            Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size[::-1], 3), np.uint8)).save(file, "JPEG")
+            storage.write_bytes(location, file.getvalue())
+        return locations
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def write_video():
+    """Encode a clip of a moving texture in which every frame differs. `stamps` are in units of 1 / `rate`."""
+    from fractions import Fraction
+
+    import av
+    import numpy as np
+
+    def write(path, frames=100, rate=25, codec="libx264", size=(64, 48), stamps=None, muxer=None, **encoder):
+        texture = np.random.default_rng(0).integers(0, 256, (size[1] // 4, size[0] // 4, 3), np.uint8)
+        texture = texture.repeat(4, 0).repeat(4, 1)
+        with av.open(str(path), "w", options=muxer or {}) as container:
+            stream = container.add_stream(codec, Fraction(rate), options=encoder, width=size[0], height=size[1])
+            stream.cctx.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+            for index, stamp in enumerate(stamps or range(frames)):
+                frame = av.VideoFrame.from_ndarray(np.roll(texture, (index // size[0], index), (0, 1)), format="rgb24")
+                frame.pts, frame.time_base = stamp, 1 / Fraction(rate)
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+        return path
+
+    return write

@@ -38,14 +38,13 @@ class MediaListing:
         self.skipped = 0
         seen = set()  # Hashes take a third of the memory of a million names.
         for location in self.inputs:
-            root = _WILDCARD.split(location)[0]
             for entry in _files(location):
-                below_root = entry.location[len(root) :].split("/") if entry.location != location else []
+                below_root = _names_below(location, entry.location)
                 if hash(entry.location) in seen or self._is_ours(entry.location, below_root):
                     continue
                 seen.add(hash(entry.location))
                 # Hidden files are the thumbnails and "._" companions that desktops leave behind.
-                is_hidden = any(name.startswith(".") and name not in (".", "..") for name in below_root[1:])
+                is_hidden = any(name.startswith(".") and name not in (".", "..") for name in below_root)
                 if (is_image(entry.location) or is_video(entry.location)) and not is_hidden:
                     yield entry
                 else:
@@ -61,6 +60,14 @@ class MediaListing:
             name in GENERATED_FOLDERS and self._holds_run(location.rsplit("/", len(below_root) - depth)[0])
             for depth, name in enumerate(below_root[:-1])
         )
+
+
+def _names_below(given: str, found: str) -> list[str]:
+    """The parts of a file's location that the user did not spell out."""
+    if found == given:
+        return []
+    root = given if found.startswith(given + "/") else _WILDCARD.split(given)[0].rpartition("/")[0]
+    return found[len(root) + 1 :].split("/")
 
 
 def _first(location: str) -> Entry:

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, count, islice
 from typing import BinaryIO
 
@@ -22,17 +23,21 @@ MAX_REPEAT = 2  # A sound packet may hold no picture, and a player then keeps sh
 def decode_span(file: BinaryIO, span: Span) -> Iterator[Pixels | BadInputError]:
     """One item for each of `span.frames`: its upright pixels, or why there are none."""
     wanted = deque(span.frames.tolist())
-    damage = BadInputError("undecodable", "the video is damaged at this frame")
+    spoiled: set[int] = set()
     converter = VideoReformatter()
-    before: tuple[int, av.VideoFrame | None] = (0, None)
-    for number, picture in chain(_pictures(file, span), [(wanted[-1] + 1, None)]):
+    last_number, last_picture = 0, None
+    for number, picture in chain(_sound_pictures(file, span, spoiled), [(wanted[-1] + 1, None)]):
         while wanted and wanted[0] <= number:
             frame = wanted.popleft()
-            shown = picture if frame == number else before[1] if frame - before[0] <= MAX_REPEAT else None
-            yield damage if shown is None else _upright(shown, converter)
+            may_repeat = frame not in spoiled and frame - last_number <= MAX_REPEAT
+            shown = picture if frame == number else last_picture if may_repeat else None
+            if shown is None:
+                yield BadInputError("undecodable", "the video is damaged at this frame")
+            else:
+                yield _upright(shown, converter)
         if not wanted:
             return
-        before = number, picture
+        last_number, last_picture = number, picture
 
 
 def _upright(picture: av.VideoFrame, converter: VideoReformatter) -> Pixels:
@@ -40,10 +45,10 @@ def _upright(picture: av.VideoFrame, converter: VideoReformatter) -> Pixels:
     return np.ascontiguousarray(np.rot90(pixels, round(picture.rotation / 90)), np.uint8)
 
 
-def _pictures(file: BinaryIO, span: Span) -> Iterator[tuple[int, av.VideoFrame | None]]:
-    """Numbered pictures in showing order. After an error they are None up to the next key frame, which is sound."""
+def _sound_pictures(file: BinaryIO, span: Span, spoiled: set[int]) -> Iterator[tuple[int, av.VideoFrame | None]]:
+    """Numbered pictures in showing order. Those from an error up to the next key frame go into `spoiled` instead."""
     wanted = set(span.frames.tolist())
-    key_frames = span.key_frames.tolist()
+    group_of = partial(bisect_right, span.key_frames.tolist())
     decoded = count()
     damaged_groups = set()
     for packet, frame, decoder in _needed_packets(file, span):
@@ -55,19 +60,21 @@ def _pictures(file: BinaryIO, span: Span) -> Iterator[tuple[int, av.VideoFrame |
         except av.FFmpegError:
             pictures = []
             frame = frame if span.by_timestamp else next(decoded)
-            damaged_groups.add(bisect_right(key_frames, frame))
+            damaged_groups.add(group_of(frame))
+        if group_of(frame) in damaged_groups:
+            spoiled.add(frame)
         if packet is None:
             decoder.flush_buffers()
         for picture in pictures:
             number = (picture.pts or 0) if span.by_timestamp else next(decoded)
-            group = bisect_right(key_frames, number)
             if picture.is_corrupt or picture.decode_error_flags:
-                damaged_groups.add(group)
+                damaged_groups.add(group_of(number))
             elif picture.key_frame and not span.by_timestamp:
                 damaged_groups.clear()
-            yield number, None if group in damaged_groups else picture
-        if not pictures and frame in wanted and bisect_right(key_frames, frame) in damaged_groups:
-            yield frame, None  # Or the picture before would stand in for it.
+            if group_of(number) in damaged_groups:
+                spoiled.add(number)
+            else:
+                yield number, picture
 
 
 def _needed_packets(file: BinaryIO, span: Span) -> Iterator[tuple[av.Packet | None, int, av.VideoCodecContext]]:

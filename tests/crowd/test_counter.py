@@ -1,0 +1,124 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import crowd
+from crowd.config import ModelConfig
+from crowd.counter import Counter, Tiling
+from crowd.engines import calibrate as calibration
+from crowd.engines.compiled import runs_int8_exactly
+from crowd.errors import CrowdError
+from crowd.networks import build, save_network
+from crowd.saved import SavedModel, shipped
+
+REFERENCE_COUNTS = {"A": [246.89, 1278.59, 398.12], "B": [22.74, 47.58, 57.65]}
+needs_vnni = pytest.mark.skipif(not runs_int8_exactly(), reason="int8 needs a CPU with VNNI")
+
+
+def noise(height, width):
+    return np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def photo(shared_data, part, number):
+    return Image.open(shared_data / f"crowd/ShanghaiTech/part_{part}_final/test_data/images/IMG_{number}.jpg")
+
+
+@pytest.mark.parametrize(
+    ("engine", "tolerance"),
+    [
+        ("torch", 1e-3),
+        ("openvino-fp32", 1e-3),
+        ("openvino-bf16", 0.02),
+        pytest.param("openvino-int8", 0.02, marks=needs_vnni),
+        pytest.param("cuda", 0.01, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")),
+    ],
+)
+def test_every_engine_gives_the_reference_counts(shared_data, engine, tolerance):
+    counter = crowd.load("fast", engine)
+    for part, expected in REFERENCE_COUNTS.items():
+        counts = counter.count_many([photo(shared_data, part, number) for number in (1, 2, 3)])
+        assert [counted.count for counted in counts] == pytest.approx(expected, rel=tolerance)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 300), (17, 15), (50, 33)])
+def test_any_size_gives_a_map_that_sums_to_the_count(size):
+    counted = crowd.load().count(noise(*size))
+    assert counted.density.shape == size
+    assert counted.density.sum() == pytest.approx(counted.count)
+    assert 0 <= counted.low_count < 50
+
+
+def test_seams_do_not_change_the_count(shared_data):
+    counter, image = crowd.load("fast", "openvino-fp32"), photo(shared_data, "A", 2)
+    whole = counter.count(image)
+    counter.tiling = Tiling(640 * 640, counter.tiling.margin)
+    tiled = counter.count(image)
+    assert len(list(counter.tiling.tiles(image.height, image.width))) > 2
+    assert (tiled.count, tiled.low_count) == pytest.approx((whole.count, whole.low_count), rel=1e-3)
+
+
+@given(st.integers(1, 3000), st.integers(1, 3000))
+def test_tiles_keep_each_pixel_once_and_stay_small(height, width):
+    tiling, kept = Tiling(512 * 512, 80), np.zeros((height, width), np.uint8)
+    for tile in tiling.tiles(height, width):
+        kept[tile.kept] += 1
+        assert kept[tile.seen].size <= 1.1 * tiling.max_pixels
+        assert tile.seen[0].start % 16 == tile.seen[1].start % 16 == 0
+    assert (kept == 1).all()
+
+
+def test_the_same_picture_in_any_form():
+    counter, pixels = crowd.load(), noise(48, 64)
+    forms = [Image.fromarray(pixels), pixels / 255, pixels.astype(np.uint16) * 257, np.asfortranarray(pixels)]
+    assert {counter.count(form).count for form in forms} == {counter.count(pixels).count}
+    with pytest.raises(CrowdError, match="shape"):
+        counter.count(pixels.transpose(2, 0, 1))
+
+
+def test_a_two_stage_paper_model_compiles_for_any_size():
+    torch.manual_seed(0)
+    config = ModelConfig(architecture="paper", stages=2)
+    saved = save_network(build(config), config)
+    compiled, reference = Counter(saved, "openvino-fp32"), Counter(saved, "torch")
+    for size in [(32, 48), (70, 20)]:
+        assert compiled.count(noise(*size)).density == pytest.approx(reference.count(noise(*size)).density, rel=1e-2)
+
+
+@needs_vnni
+def test_calibration_is_kept_only_if_the_counts_hold(shared_data, monkeypatch):
+    images = [photo(shared_data, "A", number).crop((0, 200, 320, 520)) for number in (2, 3, 4)]
+    assert calibration.calibrate(shipped("fast"), images).int8_ranges.keys() == shipped("fast").int8_ranges.keys()
+    monkeypatch.setattr(calibration, "CLIPPED_SHARE", 0.0035)
+    assert not calibration.calibrate(shipped("fast"), images).int8_ranges
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda data: data[:-10], "cut short"),
+        (lambda data: b"\x80\x02pickle", "not a counting model"),
+        (lambda data: data.replace(rb"\"format\": 1", rb"\"format\": 9"), "newer"),
+    ],
+)
+def test_a_bad_model_file_says_why(spoil, cause):
+    with pytest.raises(CrowdError, match=cause):
+        SavedModel(spoil(shipped("fast").data))
+
+
+def test_a_name_without_weights_says_how_to_train_them():
+    with pytest.raises(CrowdError, match="cli train --model paper"):
+        crowd.load("paper")
+
+
+def test_a_second_load_needs_neither_torch_nor_telemetry():
+    crowd.load("fast", "openvino")
+    script = "import crowd, sys; crowd.load('fast', 'openvino'); print(*(n for n, m in sys.modules.items() if m))"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "openvino" in loaded
+    assert not {"torch", "ray", "openvino_telemetry"} & set(loaded)

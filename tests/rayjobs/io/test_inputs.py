@@ -1,0 +1,63 @@
+import boto3
+import pytest
+
+from rayjobs.errors import JobError
+from rayjobs.io import storage
+from rayjobs.io.inputs import MediaListing
+
+FILES = ["a/1.jpg", "a/2.JPEG", "a/deep/3.Mp4", "ab/4.png", "[5].jpg", "人群 +%20é&<x>.jpg", "notes.txt", "a/._1.jpg"]
+
+
+@pytest.fixture(params=["folder", "s3"])
+def root(request, tmp_path):
+    root = str(tmp_path) if request.param == "folder" else request.getfixturevalue("s3")
+    for name in FILES:
+        storage.write_bytes(f"{root}/{name}", b"x")
+    return root
+
+
+def names(root, *inputs):
+    return sorted(entry.location[len(root) + 1 :] for entry in MediaListing([f"{root}/{name}" for name in inputs]))
+
+
+def test_folders_files_and_globs(root):
+    assert names(root, "") == sorted(FILES[:6])
+    assert names(root, "a") == names(root, "a/", "a/1.jpg", "a") == FILES[:3]
+    assert names(root, "[5].jpg") == ["[5].jpg"]
+    assert names(root, "a/*.jpg") == ["a/1.jpg"]
+    assert names(root, "a?") == ["ab/4.png"]
+    assert names(root, "**/*.Mp4") == ["a/deep/3.Mp4"]
+
+
+def test_other_files_are_tallied(root):
+    listing = MediaListing([root])
+    assert all(storage.read_bytes(entry.location) == b"x" for entry in listing)
+    assert listing.skipped == 2
+
+
+def test_results_are_never_input(root):
+    for name in ["out/run.json", "out/overlays/1.jpg", "out/mine.jpg", "a/overlays/mine.jpg"]:
+        storage.write_bytes(f"{root}/{name}", b"x")
+    assert set(names(root, "")) - set(FILES) == {"out/mine.jpg", "a/overlays/mine.jpg"}
+    assert names(root, "out") == names(root, "ou*") == ["out/mine.jpg"]
+
+
+def test_nothing_to_read_is_an_error(root):
+    with pytest.raises(JobError, match="nowhere"):
+        MediaListing([root, f"{root}/nowhere"])
+    with pytest.raises(JobError, match="no photos or videos"):
+        names(root, "notes.txt")
+
+
+def test_a_link_loop_ends(tmp_path):
+    (tmp_path / "1.jpg").write_bytes(b"x")
+    (tmp_path / "again").symlink_to(tmp_path)
+    assert names(str(tmp_path), "") == ["1.jpg"]
+
+
+def test_s3_pages_folder_markers_and_key_prefixes(s3):
+    client = boto3.client("s3")
+    for key in ["photos.jpg/", *(f"cam-{index:04}.jpg" for index in range(1005))]:
+        client.put_object(Bucket=s3.removeprefix("s3://"), Key=key, Body=b"")
+    assert len(names(s3, "")) == 1005
+    assert len(names(s3, "cam-100")) == 5
