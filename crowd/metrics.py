@@ -42,6 +42,12 @@ def region_mask(polygon_xy: NDArray[np.floating], size_hw: tuple[int, int]) -> N
     return np.asarray(mask)
 
 
+def count_in_region(cells: NDArray[np.floating], stride: int, region: NDArray[np.bool_]) -> float:
+    """From a map of people per `stride` × `stride` cell. A cell on the (H, W) region's edge counts by its share."""
+    shares = Image.fromarray(region.astype(np.float32)).reduce(stride)
+    return float((cells * np.asarray(shares)).sum())
+
+
 def score_image(
     density: NDArray[np.floating], heads_xy: NDArray[np.floating], region: NDArray[np.bool_] | None = None
 ) -> ImageScore:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from crowd.engines import EngineName
-from crowd.saved import SavedModel
+from crowd.saved import MODEL_NAMES, SavedModel
 from rayjobs.errors import SettingsError
 from rayjobs.evaluate.scoring import ImageRow, Scorer
 from rayjobs.evaluate.summary import Evaluation, summarise
@@ -17,6 +17,8 @@ from rayjobs.progress import OnProgress, Progress, ignore_progress
 from rayjobs.runtime import ray_session, wants_ray
 
 __all__ = ["EvalJob", "Evaluation", "evaluate", "score_images"]
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +42,7 @@ class EvalJob:
 def evaluate(
     job: EvalJob,
     on_progress: OnProgress = ignore_progress,
-    on_warning: Callable[[str], None] = logging.getLogger(__name__).warning,
+    on_warning: Callable[[str], None] = _log.warning,
 ) -> Evaluation:
     saved = fetch_model(job.model)
     on_progress(Progress("Reading labels", 0, None))
@@ -61,7 +63,7 @@ def evaluate(
     else:
         evaluation = score_images(saved, images, job.engine, on_progress=on_progress)
     if out:
-        evaluation.write(out)
+        evaluation.write(out, job.model if job.model in MODEL_NAMES else storage.absolute(job.model))
     return evaluation
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from crowd.counter import Counter
 from crowd.engines import EngineName
-from crowd.metrics import ImageScore, region_mask, score_image
+from crowd.metrics import ImageScore, count_in_region, region_mask, score_image
 from crowd.saved import SavedModel
 from rayjobs.errors import BadInputError
 from rayjobs.io import storage
@@ -30,7 +30,7 @@ class ImageRow:
 class Scorer:
     def __init__(self, saved: SavedModel, engine: EngineName = "auto", threads: int | None = None) -> None:
         threads = threads or local_cpus()
-        self._lanes, self._has_low = min(threads, MOST_LANES), saved.config.has_low
+        self._lanes, self._config = min(threads, MOST_LANES), saved.config
         self._counter = Counter(saved, engine, threads, self._lanes)
         self.engine = self._counter.engine.name
 
@@ -51,4 +51,6 @@ class Scorer:
         region = None if image.roi is None else region_mask(image.roi, pixels.shape[:2])
         counted = self._counter.count(pixels)
         score = score_image(counted.density, image.points, region)
-        return ImageRow(image.image, image.scene, score, counted.low_count if self._has_low else None)
+        stride = self._config.low_stride
+        low_count = counted.low_count if region is None else count_in_region(counted.low_density, stride, region)
+        return ImageRow(image.image, image.scene, score, low_count if self._config.has_low else None)

@@ -79,9 +79,12 @@ class Evaluation:
             records.append(record)
         return pa.Table.from_pylist(records, _IMAGES)
 
-    def write(self, out: str) -> None:
+    def write(self, out: str, model: str | None = None) -> None:
+        """`model` is its name or location, from which a report draws the worst images' density."""
         write_csv(storage.join(out, "images.csv"), self.table())
-        storage.write_bytes(storage.join(out, "metrics.json"), json.dumps(self.metrics(), indent=2).encode())
+        storage.write_bytes(
+            storage.join(out, "metrics.json"), json.dumps(self.metrics() | {"model": model}, indent=2).encode()
+        )
 
     def summary(self) -> list[str]:
         lines = [f"{_described(self.errors)} on {self.images} images ({self.engine})"]
