@@ -1,0 +1,74 @@
+"""How soon a study with early stopping reaches the validation MAE of a full-length random search.
+
+    python benchmarks/early_stopping.py FRAMES OUT
+
+Trials run one at a time on one thread, so the scores repeat exactly and CPU time is what an idle machine would take.
+"""
+
+import argparse
+import time
+from dataclasses import dataclass, replace
+
+from rayjobs.tune import Trial, TuneJob, tune
+
+
+@dataclass(frozen=True)
+class Milestone:
+    """A study's totals when one of its trials ended."""
+
+    trials: int
+    best_mae: float
+    steps: int
+    cpu_seconds: float
+    wall_seconds: float
+
+    def __str__(self) -> str:
+        return (
+            f"MAE {self.best_mae:.3f} after {self.trials} trials, {self.steps} steps, "
+            f"{self.cpu_seconds:.0f} s of CPU and {self.wall_seconds:.0f} s of wall time"
+        )
+
+
+def run(job: TuneJob) -> list[Milestone]:
+    started, ended, milestones = time.monotonic(), [], []
+
+    def record(trial: Trial) -> None:
+        ended.append(trial)
+        milestones.append(
+            Milestone(
+                trials=len(ended),
+                best_mae=min(one.best.mae for one in ended if one.best),
+                steps=sum(one.validations[-1].step for one in ended if one.validations),
+                cpu_seconds=sum(one.cpu_seconds for one in ended),
+                wall_seconds=time.monotonic() - started,
+            )
+        )
+        print(f"  {trial.settings} {trial.status}: {milestones[-1]}", flush=True)
+
+    tune(job, on_trial=record)
+    return milestones
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("frames", help="labelled images")
+    parser.add_argument("out", help="a new folder for both studies")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    small = {"init": "fast", "crop": 128, "batch": 4, "steps": 300, "validation": 8, "seed": options.seed}
+    job = TuneJob(data=(options.frames,), out=options.out, trials=12, parallel=1, threads=1, calibrate=False, **small)
+
+    full = run(replace(job, out=f"{options.out}/random", search="random", early_stopping=False))[-1]
+    early = run(replace(job, out=f"{options.out}/early"))
+
+    print(f"Full-length random search: {full}")
+    print(f"Optuna with early stopping: {early[-1]}")
+    if reached := next((milestone for milestone in early if milestone.best_mae <= full.best_mae), None):
+        cpu, wall = reached.cpu_seconds / full.cpu_seconds, reached.wall_seconds / full.wall_seconds
+        print(f"It matched the random search with {reached}: {cpu:.0%} of its CPU time, {wall:.0%} of its wall time")
+    else:
+        print("It did not match the random search")
+
+
+if __name__ == "__main__":
+    main()
