@@ -25,7 +25,7 @@ _NO_DETAIL, _FAINT_DETAIL = 1.2, 5.0
 
 _IDENTICAL = 0.02
 _NEARLY_IDENTICAL = 0.25  # A frozen picture encoded again wavers by less; sensor noise that survives a codec, by more.
-_KEY_FRAME = 1.0
+_KEY_FRAME = 2.0
 _OCCUPIED = 3  # People.
 _FROZEN_STEPS, _FROZEN_S = 2, 3.0
 
@@ -91,6 +91,7 @@ def find_frozen(
     change[~follows] = np.inf
     # A codec leaves an empty square almost unchanged too, but people never stand that still.
     still = change < np.where(counts >= _OCCUPIED, _NEARLY_IDENTICAL, _IDENTICAL)
+    still[:-1] |= still[1:] & (change[:-1] < _NEARLY_IDENTICAL)  # An encoder refines a picture before it rests.
     still[1:-1] |= still[:-2] & still[2:] & (change[1:-1] < _KEY_FRAME)
 
     starts, stops = runs(still)

@@ -15,6 +15,11 @@ OVERLAY_SIDE = 1280
 THUMBNAIL_SIDE = 320
 _SMALLEST_OVERLAY_SIDE = 320  # Room for the caption.
 
+# A thumbnail's photo is shrunk to a long side that leaves a face some 8 pixels at most. The finer sides apply where a
+# cell, an eighth of the long side, holds this many people.
+_COARSEST_SIDE, _CELLS = 24, 8
+_FINER_SIDES = {64: 0.4, 128: 2.5}
+
 # Heat is people per 1,000 pixels of the picture scaled to 1024 x 768, on a fixed logarithmic scale, so that a colour
 # means the same in every frame of a clip and in every thumbnail of a report.
 _REFERENCE_KILOPIXELS = 1024 * 768 / 1000
@@ -53,8 +58,7 @@ def overlay(
             corners = zone.corners(width, height) * scale
             middles[zone.name] = (corners.min(axis=0) + corners.max(axis=0)) / 2
             closed = np.vstack([corners, corners[0]]).ravel().tolist()
-            draw.line(closed, fill=(0, 0, 0, 150), width=4)
-            draw.line(closed, fill=(90, 240, 255), width=2)
+            draw.line(closed, fill=(0, 200, 230), width=max(2, em // 6))
         for found in zone_counts:
             per_m2 = "" if found.people_per_m2 is None else f", {found.people_per_m2:.2f}/m2"
             x, y = middles[found.zone]
@@ -69,15 +73,25 @@ def overlay(
 def thumbnail(pixels: NDArray[np.uint8], density: NDArray[np.float32] | None) -> Image.Image:
     """A small overlay to pass around, in which the map is sharp and the photo too coarse to recognise a face.
 
-    The map may be of any size. The fewer the people, the larger a face can be, so the coarser the photo: from 160
-    pixels long for a hundred people or more down to 24 for a portrait.
+    The map may be of any size. Where people are few a face can be large, so there the photo is coarsest: a speaker
+    in front of a crowd is blurred as a portrait is.
     """
-    people = 0.0 if density is None else max(float(density.sum()), 0.0)
-    photo = Image.fromarray(pixels)
-    coarse = _resized(photo, round(min(max(16 * math.sqrt(people), 24), 160)))
-    picture = coarse.convert("L").convert("RGB").resize(_fitted(photo, THUMBNAIL_SIDE), Image.Resampling.BICUBIC)
-    if density is not None:
-        _add_heat(picture, density)
+    photo = _resized(Image.fromarray(pixels), THUMBNAIL_SIDE).convert("L")
+
+    def coarse(long_side: int) -> Image.Image:
+        return _resized(photo, long_side).resize(photo.size, Image.Resampling.BICUBIC)
+
+    picture = coarse(_COARSEST_SIDE)
+    if density is None:
+        return picture.convert("RGB")
+    cells = _fitted(photo, _CELLS)
+    per_pixel = np.asarray(Image.fromarray(density).resize(cells, Image.Resampling.BOX))
+    per_cell = per_pixel * (density.size / per_pixel.size)
+    for long_side, people in _FINER_SIDES.items():
+        crowded = Image.fromarray((255 * np.clip(2 * per_cell / people - 1, 0, 1)).astype(np.uint8))
+        picture.paste(coarse(long_side), mask=crowded.resize(photo.size, Image.Resampling.BILINEAR))
+    picture = picture.convert("RGB")
+    _add_heat(picture, density)
     return picture
 
 

@@ -58,7 +58,9 @@ def _on_ray(clips: list[_Clip], address: str | None) -> Iterator[None]:
 def _make(clip: _Clip) -> None:
     times_s, files = clip.frames["time_s"].to_pylist(), clip.frames["overlay_file"].to_pylist()
     shown = hashlib.sha256(json.dumps(times_s).encode() + b"".join(clip.frames["fingerprint"].to_pylist())).hexdigest()
-    location, receipt = (storage.join(clip.out, name) for name in (f"clips/{clip.name}.mp4", f"parts/{clip.name}.clip"))
+    location, receipt = (
+        storage.join(clip.out, name) for name in (f"clips/{clip.name}.mp4", f"parts/.{clip.name}.clip")
+    )
     if storage.exists(location) and storage.exists(receipt) and storage.read_bytes(receipt) == shown.encode():
         return
     # Someone may have cleared overlays away to save space; the clip that was made from them then stays.

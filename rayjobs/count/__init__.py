@@ -41,7 +41,7 @@ class CountJob:
     timezone: str = "UTC"  # Of times that name none, and of the results.
     since: str | datetime | None = None  # As text, ISO 8601.
     until: str | datetime | None = None
-    over: tuple[str, ...] = ()  # Thresholds for `periods.csv`, such as "200" or "4/m2".
+    over: tuple[str | float, ...] | str | float = ()  # Thresholds for `periods.csv`, such as 200 or "4/m2".
     lasting: str = "0s"  # The shortest period, such as "2m".
 
     def __post_init__(self) -> None:
@@ -105,7 +105,8 @@ def count(job: CountJob, on_progress: OnProgress = ignore_progress) -> CountResu
 
 
 def _notes(job: CountJob, cameras: Cameras) -> Notes:
-    thresholds = tuple(Threshold.parse(text, parse_duration(job.lasting)) for text in job.over)
+    limits = job.over if isinstance(job.over, tuple | list) else [job.over]
+    thresholds = tuple(Threshold.parse(str(limit), parse_duration(job.lasting)) for limit in limits)
     if any(threshold.per_m2 for threshold in thresholds) and not (cameras.plan and cameras.plan.knows_areas):
         raise SettingsError("a threshold in people per m2 needs a zones file (--zones) with area_m2 or ground")
     model = job.model if job.model in MODEL_NAMES else storage.absolute(job.model)

@@ -129,7 +129,7 @@ def _periods(periods: list[Period], thresholds: Sequence[Threshold], untested: i
     rows = (
         (
             period.camera,
-            _zone(period.zone),
+            "Densest spot" if period.zone is None and period.unit != "people" else _zone(period.zone),
             moments.when(period.start_row),
             moments.when(period.end_row),
             duration(period.duration_s),

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from rayjobs.report.axes import Axis
 from rayjobs.report.page import show
 
-SQUARE, WIDE = (520, 300), (1080, 170)
+SQUARE, WIDE = (520, 300), (1080, 190)
 _LEFT, _RIGHT, _TOP = 58, 24, 22
 _PLAIN_BOTTOM, _TITLED_BOTTOM = 24, 42
 

@@ -35,7 +35,9 @@ def test_any_shape_can_be_drawn(shape):
     assert max(thumbnail(pixels, density).size) == 320
 
 
-def test_a_portrait_keeps_no_detail_the_size_of_an_eye():
+def test_a_speaker_before_a_crowd_keeps_no_detail_the_size_of_an_eye():
     stripes = GREY.copy()
     stripes[:, np.arange(640) // 14 % 2 == 0] = 0
-    assert np.asarray(thumbnail(stripes, np.zeros_like(DENSITY)))[:, 30:-30].std() < 5
+    crowd = np.zeros_like(DENSITY)
+    crowd[:80] = 0.01
+    assert np.asarray(thumbnail(stripes, crowd))[110:, 30:-30].std() < 5
