@@ -55,7 +55,7 @@ def _train_then_test(job: TrainJob, ends_at: float | None, listener: Listener) -
         folder, name = RunFiles(job.out).stage_folder(stage), f"stage {stage}"
         test = EvalJob(data=job.data[:1], model=folder, out=storage.join(folder, "test"), address=job.address)
         evaluation = evaluate(test, listener.progress, listener.warn)
-        images = len(evaluation.images)
+        images = evaluation.images
         if job.protocol == "worldexpo" and (scenes := evaluation.scenes):
             scores += [Score(f"{name} scene {s.scene}", s.images, s.errors.mae, s.errors.rmse) for s in scenes]
             means = fmean(scene.errors.mae for scene in scenes), fmean(scene.errors.rmse for scene in scenes)
@@ -73,7 +73,7 @@ def _run_fold(fold: int, plan: Plan, test: Sequence[LabelledImage], mailbox: Mai
     listener = replace(relayed, progress=lambda progress: relayed.progress(replace(progress, label=f"fold {fold}")))
     result = fit(plan, listener)
     evaluation = score_images(fetch_model(plan.job.out), test, threads=plan.job.threads)
-    score = Score(f"fold {fold}", len(evaluation.images), evaluation.errors.mae, evaluation.errors.rmse)
+    score = Score(f"fold {fold}", evaluation.images, evaluation.errors.mae, evaluation.errors.rmse)
     return replace(result, scores=(score,))
 
 
