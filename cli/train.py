@@ -56,6 +56,7 @@ def build_training_job(job_type: type[Job], options: Mapping[str, Any]) -> Job:
 @click.option("--steps", type=int, help="Steps for each stage. Reproducible.")
 @click.option("--minutes", type=float, help="Wall-clock time for the whole job. The schedule fits itself to it.")
 @click.option("--workers", type=int, help="Data-parallel workers. Default: one for each GPU, or one.")
+@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), help="'cuda' makes a cluster start GPU nodes.")
 @click.option(
     "--protocol",
     type=click.Choice(["shanghaitech", "ucf_cc_50", "worldexpo"]),

@@ -10,16 +10,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from crowd.errors import CrowdError
-from rayjobs.errors import JobError, SettingsError, StorageError
+from rayjobs.errors import JobError, SettingsError
 from rayjobs.io import s3, storage
 from rayjobs.progress import Progress
 from rayjobs.runtime import Cluster, ray_session, wants_ray
 from rayjobs.train.job import TrainJob, TrainResult
-from rayjobs.train.loop import run_stages
+from rayjobs.train.loop import DivergedError, run_stages
 from rayjobs.train.mailbox import Mailbox, open_mailbox
 from rayjobs.train.plan import Plan
 from rayjobs.train.team import Listener, Team
 
+CORES_A_GPU = 4  # Asked of an autoscaler. The smallest GPU machines that clouds offer have this many.
 MOST_THREADS = {"cpu": 16, "cuda": 8}
 
 
@@ -51,7 +52,7 @@ def place(job: TrainJob, nodes: list[dict[str, float]]) -> Placement:
     fitting = (
         threads for threads in range(MOST_THREADS["cuda" if use_gpu else "cpu"], 0, -1) if room(threads) >= workers
     )
-    return Placement(workers, job.threads or next(fitting, 1), use_gpu)
+    return Placement(workers, job.threads or next(fitting, CORES_A_GPU if use_gpu else 1), use_gpu)
 
 
 def _work(plan_in_store: list[Any], mailbox: Mailbox, threads: int) -> None:
@@ -66,10 +67,11 @@ def _work(plan_in_store: list[Any], mailbox: Mailbox, threads: int) -> None:
     try:
         mailbox.post(Progress("Starting", 0, None))  # Fails at once if the caller has gone, before any file is touched.
         result = run_stages(plan, team, mailbox.listener())
-    except StorageError:
-        raise  # An outage may pass, so Ray Train should try again.
+    except DivergedError as error:
+        mailbox.post(error)  # All workers find this together, and would only find it again.
     except (JobError, CrowdError) as error:
-        mailbox.post(error)  # This would only happen again.
+        mailbox.post(error)
+        raise  # The others may be waiting for this worker, and the cause may pass. Ray Train restarts them all.
     else:
         if team.leads:
             mailbox.post(result)
@@ -114,11 +116,10 @@ def run_on_ray(plan: Plan, listener: Listener) -> TrainResult:
     with ray_session(plan.job.address) as cluster, open_mailbox() as mailbox:
         require_shared_files(plan.job, cluster)
         ended, outcomes = mailbox.relay(_trainer(plan, cluster, mailbox).fit, listener)
-    for outcome in outcomes:
-        if isinstance(outcome, Exception):
-            raise outcome
     if not outcomes:
         failure = ended.exception()
         cause = next(iter(getattr(failure, "worker_failures", {}).values()), failure)
         raise JobError(f"training failed, and the same command resumes it: {str(cause).strip().splitlines()[-1]}")
+    if isinstance(outcomes[-1], Exception):
+        raise outcomes[-1]
     return outcomes[-1]

@@ -14,7 +14,7 @@ import torch
 import yaml
 
 from crowd.config import ModelConfig
-from crowd.saved import MODEL_FILE, SavedModel
+from crowd.saved import MODEL_FILE, MODEL_NAMES, SavedModel
 from rayjobs.errors import JobError
 from rayjobs.io import storage
 from rayjobs.io.labels import LabelledImage
@@ -72,6 +72,9 @@ class RunFiles:
         """A file for `--config` that repeats the run, and the names of the images that chose its model."""
         settings = {item.name: getattr(job, item.name) for item in fields(job) if item.name not in ("out", "address")}
         settings |= {"data": [storage.absolute(folder) for folder in job.data], "stages": config.stages}
+        for name in ("init", "trunk", "fold_order"):
+            if settings[name] not in (None, "imagenet", "random", *MODEL_NAMES):
+                settings[name] = storage.absolute(settings[name])
         given = {name: value for name, value in settings.items() if value is not None}
         storage.write_bytes(storage.join(self.out, "config.yaml"), yaml.safe_dump(given, sort_keys=False).encode())
         rows = [{"image": image.image, "true_count": len(image.points)} for image in held_out]

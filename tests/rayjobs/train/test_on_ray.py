@@ -65,7 +65,7 @@ CPUS, GPUS = {"CPU": 3.0}, {"CPU": 16.0, "GPU": 4.0}
         pytest.param({}, [CPUS, GPUS], Placement(4, 4, True), id="one for each GPU"),
         pytest.param({}, [GPUS] * 3, Placement(8, 5, True), id="no more than the batch has crops"),
         pytest.param({"device": "cpu"}, [GPUS], Placement(1, 16, False), id="GPUs declined"),
-        pytest.param({"device": "cuda", "workers": 2}, [CPUS], Placement(2, 1, True), id="GPUs yet to be started"),
+        pytest.param({"device": "cuda", "workers": 2}, [CPUS], Placement(2, 4, True), id="GPUs yet to be started"),
     ],
 )
 def test_placement(settings, nodes, expected):
