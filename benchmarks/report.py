@@ -6,6 +6,7 @@ The rows are made up: each camera has a daily rhythm, two zones, a one-frame spi
 """
 
 import argparse
+import re
 import resource
 import subprocess
 import sys
@@ -24,8 +25,8 @@ STEP_S = 10
 FRAMES_A_FILE = 360
 
 
-def write_tables(folder: Path, rows: int, cameras: int) -> list[float]:
-    """Returns the peak of each camera and zone."""
+def write_tables(folder: Path, rows: int, cameras: int) -> dict[str, float]:
+    """Returns the peak of each camera and zone, by its chart's title."""
     random = np.random.default_rng(0)
     camera, step = np.divmod(np.arange(rows), rows // cameras)
     share = step / (rows // cameras)
@@ -49,7 +50,9 @@ def write_tables(folder: Path, rows: int, cameras: int) -> list[float]:
     parts = {"gate": 0.25, "square": 0.75}
     zones = [pa.table(place | {"zone": [name] * rows, "count": people * part}) for name, part in parts.items()]
     write_parquet(str(folder / "zones.parquet"), pa.concat_tables(zones))
-    return [people[camera == one].max() * part for one in np.unique(camera) for part in (1, *parts.values())]
+    tops = np.maximum.reduceat(people, np.flatnonzero(step == 0))
+    titles = {"": 1} | {f" · {name}": part for name, part in parts.items()}
+    return {f"camera-{one:04}{title}": top * part for one, top in enumerate(tops) for title, part in titles.items()}
 
 
 def main() -> None:
@@ -65,12 +68,12 @@ def main() -> None:
         subprocess.run([sys.executable, "-m", "cli", "report", folder], check=True, stdout=subprocess.DEVNULL)
         seconds = time.perf_counter() - start
         page = (folder / "report.html").read_text()
-    charts = page.split("<svg")[1:]
-    marked = sum(f">{peak:,.1f}</text>" in chart for peak, chart in zip(peaks, charts, strict=False))
+    labels = re.findall(r'<svg [^>]*aria-label="([^"]*)".*?class="mark"[^>]*>([^<]*)', page)
+    marked = sum(label == f"{peaks[title]:,.1f}" for title, label in labels)
     memory_gb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
     print(f"{arguments.rows:,} counts and twice as many zone rows from {arguments.cameras} cameras:")
     print(f"{seconds:.1f} s, {len(page.encode()) / 1e6:.2f} MB, {memory_gb:.2f} GB of memory")
-    print(f"{marked} of {len(peaks)} true peaks are marked on their timelines")
+    print(f"{len(labels)} timelines for {len(peaks)} series; {marked} mark their true peak")
 
 
 if __name__ == "__main__":

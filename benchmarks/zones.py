@@ -45,9 +45,7 @@ def main() -> None:
 
     whole = results[None].rows["count"].to_numpy()
     parts = results[str(file)].answers.zones["count"].to_numpy().reshape(-1, 2)
-    print(
-        f"{len(whole)} frames; the halves miss the count made without zones by {abs(parts.sum(1) - whole).max():.4f} at most"
-    )
+    print(f"{len(whole)} frames; halves against the count without zones: {abs(parts.sum(1) - whole).max():.4f}")
     plain, zoned = map(median, seconds.values())
     for label, runs in zip(("Without zones", "With zones"), seconds.values(), strict=True):
         print(f"{label}: {', '.join(f'{run:.2f}' for run in runs)} s")

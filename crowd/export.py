@@ -20,6 +20,7 @@ from crowd.saved import SavedModel
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports to Microsoft unless this is set before its import.
 
+_AXES = ("batch", "height", "width")
 OPSET = 18
 TOLERANCE = 1e-3
 CHECKED_SIZES = ((96, 128), (251, 333), (480, 210))  # Height and width: whole blocks, ragged, and upright.
@@ -70,7 +71,8 @@ def to_onnx(saved: SavedModel) -> bytes:
         )
     assert program is not None
     graph = program.model.graph
-    program.rename_axes(dict(zip(graph.inputs[0].shape[:3], ("batch", "height", "width"), strict=True)))
+    program.rename_axes(dict(zip(map(str, graph.inputs[0].shape or ()), _AXES, strict=False)))
+    graph.outputs[1].shape = ir.Shape(_AXES)  # The exporter leaves the cropping's arithmetic as their names.
     for node in graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with this machine's paths.
     program.model.metadata_props["headcount_model_sha256"] = saved.sha256

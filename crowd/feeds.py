@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from crowd.maps import block_sums
 from crowd.series import runs
 
 Feed = Literal["live", "black", "covered", "frozen"]
@@ -56,7 +57,7 @@ def glance(pixels: NDArray[np.uint8]) -> Glance:
 
 def _judge(grey: NDArray[np.float32]) -> Feed:
     detail = _detail(grey)
-    coarse_detail = _detail((grey[::2, ::2] + grey[::2, 1::2] + grey[1::2, ::2] + grey[1::2, 1::2]) / 4)
+    coarse_detail = _detail(block_sums(grey, 2)) / 4
     only_noise = detail < _FAINT_DETAIL and coarse_detail < 0.62 * detail  # Averaging four cells halves noise.
     blank = detail < _NO_DETAIL or only_noise
     if _high(grey) < (_DARK if blank else _BLACK):
@@ -87,7 +88,7 @@ def find_frozen(
     from the same camera as the one before it.
     """
     change = np.full(len(counts), np.inf)
-    change[1:] = np.linalg.norm(np.diff(fingerprints, axis=0), axis=1)
+    change[1:] = np.sqrt(sum(np.diff(column) ** 2 for column in fingerprints.T))
     change[~follows] = np.inf
     # A codec leaves an empty square almost unchanged too, but people never stand that still.
     still = change < np.where(counts >= _OCCUPIED, _NEARLY_IDENTICAL, _IDENTICAL)

@@ -28,6 +28,8 @@ class Zone:
     """The width and height of the picture that it was drawn on, which may be a resized frame."""
 
     def __post_init__(self) -> None:
+        if not self.name.encode().strip():
+            raise CrowdError("a zone has no name")
         if len(self.polygon) < 3:
             raise CrowdError(f"zone {self.name!r} has {len(self.polygon)} corners and needs at least 3")
         if self.area_m2 is not None and not self.area_m2 > 0:

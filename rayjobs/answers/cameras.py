@@ -1,19 +1,23 @@
 """Which camera a file comes from, and when it began."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from rayjobs.answers.columns import encoded, numbers, timestamps
+from rayjobs.answers.columns import files_of, numbers, timestamps
 from rayjobs.io.clock import KeyFacts, KeyPattern, epoch_seconds, time_zone
 from rayjobs.io.containers import is_video
 from rayjobs.io.zones import ZonePlan, read_zones
 
 _NOTHING = KeyFacts()
+_REAL_YEARS = range(1971, 2200)  # A clock that was never set writes the year 1, 1904 or 1970.
+_ROWS_AT_ONCE = 1 << 14  # As Python objects.
 
 
 @dataclass(frozen=True)
@@ -50,26 +54,31 @@ class Cameras:
         """Seconds since 1970, from the key, else from the time `recorded` in the file, else from a bare date."""
         exact = self.pattern is not None and self.pattern.has_time_of_day
         time = (key.time or recorded) if exact else (recorded or key.time)
-        return None if time is None else epoch_seconds(time, time_zone(self.timezone))
+        return None if time is None or time.year not in _REAL_YEARS else epoch_seconds(time, time_zone(self.timezone))
 
     def annotate(self, rows: pa.Table) -> pa.Table:
         """Add `camera` and `captured_at` to a scan's rows, which have `recorded` in ISO 8601."""
-        source_of, sources = encoded(rows, "source")
+        source_of, witnesses = files_of(rows)
         stamped = np.flatnonzero(rows["recorded"].is_valid().to_numpy())
-        witnesses = np.unique(source_of, return_index=True)[1]
         witnesses[source_of[stamped]] = stamped  # A video's failed frames get their time from one that was read.
-        recorded = rows["recorded"].take(witnesses)
+        is_witness = np.bincount(witnesses, minlength=len(rows)) > 0
 
         identities: dict[str, int] = {}
-        camera_of, starts_s = np.zeros(len(sources), np.intp), np.zeros(len(sources))
-        for index, (cell, stamp) in enumerate(zip(sources, recorded, strict=True)):
-            key = self.read_key(source := cell.as_py())
+        camera_of, starts_s = np.zeros(len(witnesses), np.intp), np.zeros(len(witnesses))
+        for index, (source, stamp) in enumerate(_cells(rows.select(["source", "recorded"]), is_witness)):
+            key = self.read_key(source)
             camera_of[index] = identities.setdefault(self.identity(source, key), len(identities))
-            starts_s[index] = self.start_s(key, datetime.fromisoformat(stamp.as_py()) if stamp.is_valid else None)
+            starts_s[index] = self.start_s(key, datetime.fromisoformat(stamp) if stamp else None)
         names = pa.array(list(short_names(identities).values()), pa.string())
         seconds = starts_s[source_of] + np.nan_to_num(numbers(rows, "time_s"))
         rows = rows.append_column("camera", names.take(camera_of[source_of]))
         return rows.append_column("captured_at", timestamps(seconds, self.timezone))
+
+
+def _cells(table: pa.Table, wanted: NDArray[np.bool_]) -> Iterator[tuple[Any, ...]]:
+    for start in range(0, len(table), _ROWS_AT_ONCE):
+        part = table.slice(start, _ROWS_AT_ONCE).filter(wanted[start : start + _ROWS_AT_ONCE])
+        yield from zip(*part.to_pydict().values(), strict=True)
 
 
 def short_names(identities: Collection[str]) -> dict[str, str]:

@@ -35,6 +35,13 @@ def coded(table: pa.Table, name: str) -> tuple[NDArray[np.intp], list[str]]:
     return codes, distinct.to_pylist()
 
 
+def files_of(table: pa.Table) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Each row's file, numbered from 0, and each file's first row. Sorted rows make a copy of the names needless."""
+    is_first = np.ones(len(table), bool)
+    is_first[1:] = pc.not_equal(table["source"][1:], table["source"][:-1]).to_numpy()
+    return is_first.cumsum() - 1, np.flatnonzero(is_first)
+
+
 def is_among(table: pa.Table, name: str, *values: str) -> NDArray[np.bool_]:
     codes, distinct = coded(table, name)
     return np.array([value in values for value in distinct], bool)[codes]

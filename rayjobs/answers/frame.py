@@ -97,6 +97,6 @@ def _save_pictures(
     if frame.time_s is not None:
         name, density = f"{name}/{frame.frame:08}", block_sums(density, VIDEO_BLOCK_PX)
     files = f"density/{name}.npy", f"overlays/{name}.jpg"
-    for file, data in zip(files, (to_npy(density), to_jpeg(picture)), strict=True):
-        storage.write_bytes(storage.join(out, file), data)
+    storage.write_bytes(storage.join(out, files[0]), to_npy(density))
+    storage.write_bytes(storage.join(out, files[1]), to_jpeg(picture))
     return dict(zip(FILE_COLUMNS, files, strict=True))

@@ -32,6 +32,7 @@ from rayjobs.io.tables import write_csv, write_parquet
 
 FORMAT = 1
 
+_ROWS_AT_ONCE = 1 << 14
 _NOTES_KEY = b"headcount"
 _COUNT_COLUMNS = ("source", "frame", "time_s", "width", "height", "count", "status", "error")
 _CONTEXT_COLUMNS = ("camera", "captured_at", "feed")
@@ -78,17 +79,12 @@ class Answers:
 
 def with_frozen_feeds(rows: pa.Table) -> pa.Table:
     """rows: with cameras and capture times."""
-    is_live, people, is_photo = (
-        is_among(rows, "feed", "live"),
-        numbers(rows, "count"),
-        np.isnan(numbers(rows, "time_s")),
-    )
-    prints = np.full((len(rows), FINGERPRINT_LENGTH), np.nan, np.float32)
-    if is_live.any():
-        packed = rows["fingerprint"].filter(is_live).cast(pa.binary(prints[0].nbytes)).combine_chunks()
-        prints[is_live] = np.frombuffer(packed.buffers()[1], "<f4", is_live.sum() * FINGERPRINT_LENGTH).reshape(
-            -1, FINGERPRINT_LENGTH
-        )
+    people, is_photo = numbers(rows, "count"), np.isnan(numbers(rows, "time_s"))
+    prints = np.empty((len(rows), FINGERPRINT_LENGTH), np.float32)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        packed = rows["fingerprint"][start : start + _ROWS_AT_ONCE].fill_null(bytes(prints[0].nbytes)).to_pylist()
+        prints[start : start + len(packed)] = np.frombuffer(b"".join(packed), "<f4").reshape(len(packed), -1)
+    prints[~is_among(rows, "feed", "live")] = np.nan
     frozen = np.zeros(len(rows), bool)
     for track in split_tracks(rows):
         own, photos = track.rows, is_photo[track.rows]
@@ -115,7 +111,8 @@ def answer(rows: pa.Table, notes: Notes) -> Answers:
     stored = json.dumps({"format": FORMAT, **asdict(notes)})
     counts = rows.select([*_COUNT_COLUMNS, *_CONTEXT_COLUMNS, *used]).replace_schema_metadata({_NOTES_KEY: stored})
     zones = _zones(rows) if notes.zones else None
-    summaries, periods, outages, untested = [], [], [], 0
+    periods: list[Period] = []
+    summaries, outages, untested = [], [], 0
     for track in split_tracks(counts, zones):
         outages += find_outages(track)
         untested += count_untested(track, notes.thresholds)

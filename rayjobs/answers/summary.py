@@ -121,7 +121,7 @@ def count_untested(track: Track, thresholds: Sequence[Threshold]) -> int:
 
 
 def find_outages(track: Track) -> list[Outage]:
-    spans = [(after - 1, after, "gap", 0) for after in np.flatnonzero(track.after_gap)]
+    spans = [(after - 1, after, "gap", 0) for after in np.flatnonzero(track.after_gap).tolist()]
     for state in np.flatnonzero(np.bincount(track.states)[1 : 1 + len(DEAD_FEEDS)]) + 1:
         starts, stops = runs(track.states == state, track.joined | np.isnan(track.seconds))
         spans += [(start, stop - 1, STATES[state], stop - start) for start, stop in zip(starts, stops, strict=True)]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from crowd.series import Indices, after_gap
 from rayjobs.answers.cameras import Cameras, short_names
-from rayjobs.answers.columns import coded, encoded, is_among, numbers
+from rayjobs.answers.columns import coded, encoded, files_of, is_among, numbers
 from rayjobs.io.clock import KeyFacts
 
 DEAD_FEEDS = ("black", "covered", "frozen")
@@ -53,15 +53,15 @@ class Track:
 
 def split_tracks(counts: pa.Table, zones: pa.Table | None = None) -> Iterator[Track]:
     """The tracks in order of camera. `counts` is sorted by source and frame, and needs only its standard columns."""
-    source_of, sources = encoded(counts, "source")
+    source_of = files_of(counts)[0]
     clock, time_s = numbers(counts, "captured_at"), numbers(counts, "time_s")
-    camera_of, cameras = _cameras(counts, source_of, sources)
+    camera_of, cameras = _cameras(counts)
     order = np.lexsort((clock, camera_of))
     states = np.where(is_among(counts, "status", "ok"), 0, STATES.index("failed"))
     for feed in DEAD_FEEDS:
         states[is_among(counts, "feed", feed)] = STATES.index(feed)
     people, densest = (np.where(states == 0, numbers(counts, name), np.nan) for name in ("count", "densest_per_m2"))
-    zone_rows = _ZoneRows(zones, counts, source_of, sources, camera_of, order) if zones else None
+    zone_rows = _ZoneRows(zones, counts, camera_of, order) if zones else None
 
     for camera, (start, stop) in enumerate(pairwise(np.searchsorted(camera_of[order], np.arange(len(cameras) + 1)))):
         rows = order[start:stop]
@@ -76,14 +76,15 @@ def split_tracks(counts: pa.Table, zones: pa.Table | None = None) -> Iterator[Tr
         yield Track(cameras[camera], rows, states[rows], clocked, seconds, comparable, gaps, series)
 
 
-def _cameras(counts: pa.Table, source_of: Indices, sources: pa.Array) -> tuple[Indices, list[str]]:
+def _cameras(counts: pa.Table) -> tuple[Indices, list[str]]:
     """Each row's index into the sorted camera names."""
     if "camera" in counts.column_names:
         codes, names = coded(counts, "camera")
     else:
-        found = [Cameras().identity(source, KeyFacts()) for source in sources.to_pylist()]
+        codes, sources = coded(counts, "source")
+        found = [Cameras().identity(source, KeyFacts()) for source in sources]
         short = short_names(found)
-        codes, names = source_of, [short[identity] for identity in found]
+        names = [short[identity] for identity in found]
     rank = {name: index for index, name in enumerate(sorted(set(names)))}
     return np.array([rank[name] for name in names], np.intp)[codes], list(rank)
 
@@ -91,15 +92,8 @@ def _cameras(counts: pa.Table, source_of: Indices, sources: pa.Array) -> tuple[I
 class _ZoneRows:
     """The table of zones, matched to that of counts by source and frame and grouped by camera."""
 
-    def __init__(
-        self,
-        zones: pa.Table,
-        counts: pa.Table,
-        source_of: Indices,
-        sources: pa.Array,
-        camera_of: Indices,
-        order: Indices,
-    ) -> None:
+    def __init__(self, zones: pa.Table, counts: pa.Table, camera_of: Indices, order: Indices) -> None:
+        source_of, sources = encoded(counts, "source")
         own_sources = pc.index_in(zones["source"].cast(sources.type), sources).fill_null(-1)
         wanted = _keys(own_sources.to_numpy(), zones)
         keys = _keys(source_of, counts)[order]

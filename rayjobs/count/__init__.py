@@ -110,7 +110,7 @@ def _notes(job: CountJob, cameras: Cameras) -> Notes:
     if any(threshold.per_m2 for threshold in thresholds) and not (cameras.plan and cameras.plan.knows_areas):
         raise SettingsError("a threshold in people per m2 needs a zones file (--zones) with area_m2 or ground")
     model = job.model if job.model in MODEL_NAMES else storage.absolute(job.model)
-    return Notes(model, cameras.plan and cameras.plan.location, job.pattern, thresholds)
+    return Notes(model, cameras.plan.location if cameras.plan else None, job.pattern, thresholds)
 
 
 def _measuring_settings(job: CountJob, cameras: Cameras) -> dict[str, Any]:

@@ -95,6 +95,8 @@ def read_zones(location: str) -> ZonePlan:
 def _naming(place: str) -> Iterator[None]:
     try:
         yield
+    except json.JSONDecodeError as error:
+        raise JobError(f"{place}: is not valid JSON: {error}") from error
     except KeyError as error:
         raise JobError(f"{place}: {error} is missing") from error
     except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError, JobError) as error:

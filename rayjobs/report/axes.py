@@ -32,6 +32,10 @@ def _round_step(least: float) -> float:
     return next(step * power for step in (1, 2, 5, 10) if step * power >= least)
 
 
+def _label(tick: float) -> str:
+    return f"{tick:,.6f}".rstrip("0").rstrip(".") if abs(tick) >= 1e-5 else f"{tick:g}"
+
+
 def _finite(values: ArrayLike) -> NDArray[np.float64]:
     array = np.asarray(values, np.float64)
     return array[np.isfinite(array)] if np.isfinite(array).any() else np.ones(1)
@@ -47,7 +51,7 @@ def number_axis(
         low, high = (0, max(high, 1)) if from_zero else (low - (abs(low) / 10 or 1), high + (abs(high) / 10 or 1))
     step = _round_step(max((high - low) / ticks, 1 if whole else 0))
     marks = [step * index for index in range(math.floor(low / step), math.ceil(high / step) + 1)]
-    return Axis(marks[0], marks[-1], [(mark, f"{mark:,.10g}") for mark in marks], title)
+    return Axis(marks[0], marks[-1], [(mark, _label(mark)) for mark in marks], title)
 
 
 def fitting_axis(values: ArrayLike, title: str = "", *, from_zero: bool = False) -> Axis:
@@ -57,7 +61,7 @@ def fitting_axis(values: ArrayLike, title: str = "", *, from_zero: bool = False)
         return number_axis(known, title, from_zero=from_zero)
     first, last = math.floor(math.log10(known.min())), math.ceil(math.log10(known.max()))
     marks = [10.0**power for power in range(first, last + 1, (last - first) // 8 + 1)]
-    return Axis(10.0**first, 10.0**last, [(mark, f"{mark:,g}") for mark in marks], title, logarithmic=True)
+    return Axis(10.0**first, 10.0**last, [(mark, _label(mark)) for mark in marks], title, logarithmic=True)
 
 
 def category_axis(names: Sequence[str], title: str = "") -> Axis:

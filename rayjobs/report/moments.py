@@ -50,7 +50,8 @@ def duration(seconds: float | None) -> str:
     """`2 h 5 min`: the two largest units."""
     if seconds is None:
         return ""
-    parts, rest = [], round(seconds)
+    parts: list[tuple[int, str]] = []
+    rest = round(seconds)
     for unit, length in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
         if parts or rest >= length:
             parts.append((rest // length, unit))

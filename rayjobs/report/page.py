@@ -62,7 +62,7 @@ class Picture:
 
     @property
     def uri(self) -> str | None:
-        return self.image and "data:image/jpeg;base64," + base64.b64encode(to_jpeg(self.image)).decode()
+        return "data:image/jpeg;base64," + base64.b64encode(to_jpeg(self.image)).decode() if self.image else None
 
 
 @dataclass(frozen=True)

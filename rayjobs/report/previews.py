@@ -15,7 +15,7 @@ from crowd.saved import MODEL_NAMES
 from crowd.zones import ZoneMeter
 from rayjobs.answers.cameras import Cameras
 from rayjobs.answers.publish import Notes
-from rayjobs.errors import JobError
+from rayjobs.errors import JobError, StorageError
 from rayjobs.io import storage
 from rayjobs.io.frames import Frame, read_frames
 from rayjobs.io.models import fetch_model
@@ -28,18 +28,29 @@ _SAME_COUNT = 0.1  # Engines differ by a few hundredths at most.
 _UNAVAILABLE = (JobError, CrowdError, OSError, ValueError)  # A report is still worth having without a picture.
 
 
-def read_pixels(source: str, frame: int | None = 0) -> Pixels | None:
-    with suppress(*_UNAVAILABLE):
-        if entry := storage.stat(source):
-            found = next(read_frames(entry, None, {frame or 0}), None)
-            return found.pixels if isinstance(found, Frame) else None
-    return None
+class PixelReader:
+    """Gives None for a frame that cannot be read, and waits for an unreachable store only once."""
+
+    def __init__(self) -> None:
+        self._s3_is_down = False
+
+    def __call__(self, source: str, frame: int | None = 0) -> Pixels | None:
+        if self._s3_is_down and storage.is_s3(source):
+            return None
+        try:
+            entry = storage.stat(source)
+            found = next(read_frames(entry, None, {frame or 0}), None) if entry else None
+        except _UNAVAILABLE as error:
+            self._s3_is_down |= isinstance(error, StorageError)
+            return None
+        return found.pixels if isinstance(found, Frame) else None
 
 
 class Previews:
     def __init__(self, folder: Folder, notes: Notes, sha256: str | None) -> None:
         """sha256: of the model that made the folder's counts; None to use the one in `notes` whatever it is."""
         self._folder, self._notes, self._sha256 = folder, notes, sha256
+        self.read_pixels = PixelReader()
 
     @cached_property
     def counter(self) -> Counter | None:
@@ -53,7 +64,7 @@ class Previews:
         self, source: str, count: float, frame: int | None = 0, density_file: str | None = None
     ) -> tuple[Image.Image | None, str]:
         """The thumbnail, and what it lacks if anything."""
-        if (pixels := read_pixels(source, frame)) is None:
+        if (pixels := self.read_pixels(source, frame)) is None:
             return None, "The source can no longer be read."
         if (density := self._density(source, pixels, density_file)) is None:
             return thumbnail(pixels, None), "No heat: the job's model or zones were not found."

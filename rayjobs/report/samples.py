@@ -7,7 +7,7 @@ from rayjobs.answers.columns import coded
 from rayjobs.report.folder import Folder
 from rayjobs.report.moments import Moments
 from rayjobs.report.page import Gallery, Page, Picture, Section, Table, Tile
-from rayjobs.report.previews import FACES_NOTE, read_pixels
+from rayjobs.report.previews import FACES_NOTE, PixelReader
 
 _MOST_PICTURES = 200
 
@@ -15,7 +15,7 @@ _MOST_PICTURES = 200
 def build(folder: Folder) -> Page:
     samples = folder.table("samples", "image", "camera", "source")
     moments, (camera_of, cameras) = Moments(samples), coded(samples, "camera")
-    galleries = []
+    galleries, read_pixels = [], PixelReader()
     for code, camera in enumerate(cameras[:_MOST_PICTURES]):
         pictures = []
         for row in np.flatnonzero(camera_of == code)[: max(1, _MOST_PICTURES // len(cameras))].tolist():

@@ -14,7 +14,7 @@ from rayjobs.report.plot import Plot
 
 Trial = dict[str, Any]
 
-_LEGEND = {"first": "Ran to its end", "grey": "Stopped early", "second": "The defaults", "alarm": "Best"}
+_LEGEND = {"first": "A trial", "grey": "Stopped early", "second": "The defaults", "third": "Best"}
 
 
 def build(folder: Folder) -> Page:
@@ -71,7 +71,7 @@ def _setting(value: Any) -> str:
 
 def _style(trial: Trial, best: Trial) -> str:
     if trial is best:
-        return "alarm"
+        return "third"
     return "second" if trial["trial"] == 0 else "grey" if trial["status"] == "stopped" else "first"
 
 

@@ -14,7 +14,7 @@ from rayjobs.report.moments import Moments
 from rayjobs.report.page import Chart, Charts, Section, plural, show
 from rayjobs.report.plot import WIDE, Plot
 
-_MOST_CHARTS = 600
+_MOST_CHARTS = 1000
 _MOST_COLUMNS = 500
 _COLUMNS_A_PAGE = 60_000  # At up to 100 bytes each.
 _MOST_PROBED = 60
@@ -68,7 +68,11 @@ class _Timeline:
                 for tick in number_axis([0, len(everything)], ticks=10, whole=True).ticks
                 if 1 <= tick[0] <= len(everything)
             ]
-            return everything, everything + 1.0, Axis(0.5, len(everything) + 0.5, ticks, "Frames in order")
+            return (
+                everything,
+                everything.astype(np.float64) + 1,
+                Axis(0.5, len(everything) + 0.5, ticks, "Frames in order"),
+            )
         seconds = track.seconds[shown]
         return shown, seconds, time_axis(seconds.min(), seconds.max(), zone)
 
@@ -95,10 +99,8 @@ class _Timeline:
     def _detail(self, values: NDArray[np.float64]) -> str:
         if not np.isfinite(values).any():
             return "No live frame"
-        peak = np.nanargmax(values)
-        detail = (
-            f"Mean {show(np.nanmean(values))}, peak {show(values[peak])} ({self._moments.when(self._track.rows[peak])})"
-        )
+        when = self._moments.when(self._track.rows[np.nanargmax(values)])
+        detail = f"Mean {show(float(np.nanmean(values)))}, peak {show(float(np.nanmax(values)))} ({when})"
         untimed = np.isfinite(values).sum() - np.isfinite(values[self._shown]).sum()
         return f"{detail}; {plural(int(untimed), 'frame')} with no time left out" if untimed else detail
 

@@ -12,7 +12,7 @@ from rayjobs.report.curves import curves
 from rayjobs.report.folder import Folder
 from rayjobs.report.moments import duration
 from rayjobs.report.page import Charts, Page, Section, Table, Tile, plural, settings_section, show
-from rayjobs.report.previews import Previews, read_pixels
+from rayjobs.report.previews import Previews
 
 _MOST_COUNTED = 200  # Validation images that the report counts itself.
 
@@ -25,9 +25,9 @@ def build(folder: Folder) -> Page:
         rows = [(str(row["part"]), row["images"], row["mae"], row["rmse"]) for row in scores.to_pylist()]
         tiles.insert(0, Tile("Test MAE", rows[-1][2], rows[-1][0]))
         sections.insert(0, Section("Test scores", [Table(("Part", "Images", "MAE", "RMSE"), rows)]))
-    lead = f"A {folder.settings['architecture']} network." if "architecture" in folder.settings else ""
+    lead = f"Network: {folder.settings['architecture']}." if "architecture" in folder.settings else ""
     if "validation" in folder.settings:
-        lead += f" Its weights were chosen on {plural(folder.settings['validation'], 'validation image')}."
+        lead += f" Its weights are chosen on {plural(folder.settings['validation'], 'validation image')}."
     return Page("Training run", lead, tiles, [*sections, *_validation(folder), settings_section(folder.settings)])
 
 
@@ -76,7 +76,7 @@ def _validation(folder: Folder) -> list[Section]:
         return []
     found = []
     for row in table.to_pylist()[:: -(-len(table) // _MOST_COUNTED)]:
-        if (pixels := read_pixels(row["image"])) is not None:
+        if (pixels := previews.read_pixels(row["image"])) is not None:
             found.append((row["image"], counter.count(pixels).count, row["true_count"]))
     if not found:
         return []

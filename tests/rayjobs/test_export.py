@@ -28,6 +28,7 @@ def test_real_photos_count_as_in_torch_at_three_sizes(graph, shared_data):
 def test_batch_and_size_are_dynamic(graph, shape):
     count, density = open_session(graph).run(["count", "density"], {"image": np.zeros((*shape, 3), np.uint8)})
     assert density.shape == shape
+    assert open_session(graph).get_outputs()[1].shape == ["batch", "height", "width"]
     assert count == pytest.approx(density.sum(axis=(1, 2)), rel=1e-4)
 
 

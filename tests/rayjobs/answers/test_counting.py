@@ -137,6 +137,17 @@ def test_a_rerun_asks_another_question_without_counting(site, tmp_path):
     assert count(replace(site.job, out=str(out))).rows == site.result.rows
 
 
+def test_a_window_between_two_frames_gives_empty_tables(site, tmp_path, run_cli):
+    out = shutil.copytree(site.out, tmp_path / "out")
+    result = count(replace(site.job, out=str(out), since="2025-06-30T18:00:01.2", until="2025-06-30T18:00:01.7"))
+    assert (len(result.rows), len(result.answers.zones), len(result.answers.summary)) == (0, 0, 0)
+    assert run_cli("report", out).exit_code == 0
+
+
+def test_a_clock_that_was_never_set_gives_no_time():
+    assert Cameras().start_s(Cameras().read_key("/a.jpg"), datetime(1, 1, 1)) is None
+
+
 def test_other_zones_are_refused_in_the_same_folder(site, kit, tmp_path):
     with pytest.raises(JobError, match="zones_sha256"):
         count(replace(site.job, zones=kit.zones(tmp_path / "other.json")))

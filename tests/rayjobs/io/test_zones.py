@@ -118,6 +118,8 @@ def test_cvat_for_video(read):
     [
         ("{", "line 1"),
         ("{}", "holds no zones"),
+        ({"*": {"zones": {" ": SQUARE}}}, "has no name"),
+        ({"*": {"zones": {"\ud800": SQUARE}}}, "surrogates"),
         ("[]", "glob of sources"),
         ("[" * 100_000, "recursion"),
         ('{"*": {"zones": {"a": [], "a": []}}}', "'a' is given twice"),
