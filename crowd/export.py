@@ -57,6 +57,8 @@ class _PixelsToPeople(nn.Module):
 
 def to_onnx(saved: SavedModel) -> bytes:
     """The graph takes `image`, uint8 RGB (N, H, W, 3) of any size, and gives `count` (N) and `density` (N, H, W)."""
+    from onnxscript import ir  # After the telemetry switch above, as it may import ONNX Runtime.
+
     sizes = dict.fromkeys(range(3), torch.export.Dim.DYNAMIC)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # The exporter warns of its own internals.
