@@ -20,6 +20,8 @@ LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Despite its name, 
 GPUS_ON_DEMAND = "gpus_on_demand"  # A resource by which a head says that its GPU workers scale from zero.
 GPU_WAIT_S = 30 * 60
 
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+
 # Ray shows a job's environment in its dashboard and logs, so keys stay out: each node finds its own.
 _FORWARDED = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
 
@@ -101,7 +103,8 @@ def ray_session(address: str | None) -> Iterator[Cluster]:
 
     is_ours = not ray.is_initialized()
     if is_ours:
-        _start_private_ray() if address == "local" else _join(address)
+        with _stdout_dropped():
+            _start_private_ray() if address == "local" else _join(address)
     try:
         if GPUS_ON_DEMAND in ray.cluster_resources() and not ray.cluster_resources().get("GPU"):
             _wait_for_a_gpu()
@@ -111,6 +114,20 @@ def ray_session(address: str | None) -> Iterator[Cluster]:
     finally:
         if is_ours:
             ray.shutdown()
+
+
+@contextmanager
+def _stdout_dropped() -> Iterator[None]:
+    """Until its log files are open, Ray's C++ core writes notices to stdout, where a job's results go."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def _wait_for_a_gpu() -> None:
@@ -134,13 +151,10 @@ def _start_private_ray() -> None:
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         patch.dict(os.environ, LOOPBACK_ONLY),
     ):
-        ray.init(
-            address="local",
-            num_cpus=local_cpus(),
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-        )
+        try:
+            ray.init(address="local", num_cpus=local_cpus(), include_dashboard=False, **_QUIET)
+        except Exception as error:  # Ray raises the bare class when an overloaded machine starts it too slowly.
+            raise JobError(f"Ray did not start on this machine: {error}") from error
 
 
 def _join(address: str) -> None:
@@ -151,11 +165,6 @@ def _join(address: str) -> None:
     forwarded = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
     submitted = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ  # Ray refuses variables that the submission sets too.
     try:
-        ray.init(
-            address=address,
-            runtime_env={"env_vars": forwarded} if forwarded and not submitted else None,
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-        )
+        ray.init(address, runtime_env={"env_vars": forwarded} if forwarded and not submitted else None, **_QUIET)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise JobError(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from error

@@ -152,12 +152,14 @@ def _on_ray(
 
 def _report(tallies: Iterable[Tally], backlog: _Backlog, label: str, on_progress: OnProgress) -> None:
     total = Tally()
-    start = time.monotonic()
+    first: tuple[float, int] | None = None  # The rate counts from the first tally, after the workers have started.
     for tally in tallies:
         total.work += tally.work
         total.statuses += tally.statuses
         frames, failed = total.statuses["ok"], total.statuses.total() - total.statuses["ok"]
-        note = f"{frames:,} frames, {frames / (time.monotonic() - start):.1f} a second"
+        note = f"{frames:,} done"
+        note += f", {(frames - first[1]) / (time.monotonic() - first[0]):.1f} frames a second" if first else ""
+        first = first or (time.monotonic(), frames)
         note += f", {failed:,} failed" if failed else ""
         on_progress(Progress(label, total.work, backlog.work if backlog.is_listed else None, note))
 
