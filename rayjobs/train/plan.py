@@ -136,8 +136,11 @@ def make_plan(job: TrainJob, images: Sequence[LabelledImage], ends_at: float | N
     network = {name: value for name, value in asdict(config).items() if name != "stages"}
     start = {"init": init.sha256} if init else {"trunk": job.trunk}
     data = {"data": fingerprint(images), "validation": len(validation), "validations": job.validations}
-    claim_run(job.out, "train", {**network, **start, **data, "steps": steps, **job.recipe_settings()})
+    claim_run(job.out, "train", {**network, **start, **data, **job.recipe_settings()})
     if (begun := files.stages_begun()) > config.stages:
         raise JobError(f"{job.out} already has {begun} stages: ask for at least that many with --stages")
+    # A stage that is added may have a length of its own. One that has begun, or the last if none is added, may not.
+    for stage in range(min(len(files.finished_stages()) + 1, config.stages), config.stages + 1):
+        claim_run(files.stage_folder(stage), "train (a stage)", {"steps": steps})
     files.write_settings(job, config, validation)
     return Plan(job, config, origin, training, validation, _last_step_deadline(job, ends_at), ends_at)

@@ -168,6 +168,9 @@ def test_a_rerun_with_other_settings_or_labels_is_refused(make_job, write_crowds
     train(job)
     with pytest.raises(JobError, match=r"lambda_h was 1\.0, now 2"):
         train(replace(job, lambda_h=2))
+    with pytest.raises(JobError, match="steps was 1, now 2"):
+        train(replace(job, steps=2))
+    assert [stage.steps for stage in train(replace(job, steps=2, stages=2)).stages] == [1, 2]
     with pytest.raises(JobError, match="data was"):
         train(replace(job, data=(write_crowds(tmp_path / "other", seed=1),)))
 
