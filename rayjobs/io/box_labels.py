@@ -1,0 +1,223 @@
+"""True boxes of one class from a folder in the layout of MOTChallenge, COCO or KITTI."""
+
+import math
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any
+
+from detection.boxes import as_boxes
+from detection.metrics import Truth
+from rayjobs.errors import JobError
+from rayjobs.io import storage
+from rayjobs.io.containers import is_video
+from rayjobs.io.documents import DocumentError, read_json, read_text
+from rayjobs.io.labels.folder import Folder
+from rayjobs.io.labels.splits import Split, split_named, split_of_path, splits_serving
+
+MIN_VISIBILITY = 0.25
+MOT_CLASSES = {"person": 1, "car": 3, "bicycle": 4, "motorcycle": 5}
+KITTI_CLASSES = {"person": "pedestrian"}
+# A detection on these is not held against the detector. KITTI does so for the first of each.
+KITTI_NEIGHBOURS = {"pedestrian": ("person_sitting", "cyclist"), "car": ("van",)}
+
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class LabelledFile:
+    """A photo, or a video whose frames up to the last labelled one all count as labelled."""
+
+    location: str
+    truths: dict[int, Truth]  # By frame, from 0.
+    size_wh: tuple[float, float] | None = None  # What the labels say that the picture measures.
+
+
+@dataclass(frozen=True)
+class BoxLabels:
+    format: str
+    files: list[LabelledFile]
+
+    @property
+    def frames(self) -> int:
+        return sum(len(file.truths) for file in self.files)
+
+
+@dataclass
+class _Drawn:
+    boxes: list[Box] = field(default_factory=list)
+    ignored: list[Box] = field(default_factory=list)
+    crowds: list[Box] = field(default_factory=list)
+
+    def truth(self) -> Truth:
+        return Truth(as_boxes(self.boxes), as_boxes(self.ignored), as_boxes(self.crowds))
+
+
+def read_box_labels(locations: Sequence[str], label: str, split: Split) -> BoxLabels:
+    """A folder with no splits gives all of its frames for any."""
+    formats, files = set(), {}
+    for location in locations:
+        name, found = _read_folder(Folder(location), label.casefold(), split)
+        formats.add(name)
+        files |= {file.location: file for file in found}
+    return BoxLabels(" + ".join(sorted(formats)), list(files.values()))
+
+
+def _read_folder(folder: Folder, label: str, split: Split) -> tuple[str, list[LabelledFile]]:
+    layouts = [
+        ("MOT", _mot, r"(.*/)?gt\.txt"),
+        ("KITTI", _kitti, r"(.*/)?label_2/[^/]+\.txt"),
+        ("COCO", _coco, r".*\.json"),
+        ("KITTI", _kitti, r"(.*/)?labels/[^/]+\.txt"),
+    ]
+    for name, read, pattern in layouts:
+        paths = [path for path in folder.sizes if re.fullmatch(pattern, path, re.IGNORECASE)]
+        splits = {path: split_named(PurePosixPath(path).stem) or split_of_path(path) for path in paths}
+        present = set(splits.values())
+        wanted = present if len(present) == 1 else splits_serving(split, present)
+        with ThreadPoolExecutor(16) as pool:
+            readings = pool.map(list, [read(folder, path, label) for path in paths if splits[path] in wanted])
+            if files := [file for reading in readings for file in reading]:
+                return name, files
+    if storage.exists(folder.root):
+        raise JobError(f"{folder.root} is a file: give the folder that holds both the labels and the pictures")
+    raise JobError(
+        f"no box labels for the split '{split}' in {folder.root}: expected MOT (gt/gt.txt beside img1/ or a video), "
+        "COCO (a JSON file and its images) or KITTI (label_2/ beside image_2/)"
+    )
+
+
+def _numbers(location: str, line: int, cells: Sequence[str]) -> list[float]:
+    try:
+        numbers = [float(cell) for cell in cells]
+    except ValueError:
+        numbers = [math.nan]
+    if not all(abs(number) < 1e9 for number in numbers):
+        raise DocumentError(location, f"line {line} must hold plain numbers, and holds {' '.join(cells)!r:.80}")
+    return numbers
+
+
+def _mot_rows(location: str) -> Iterator[tuple[int, list[float]]]:
+    has_begun = False
+    for line, text in enumerate(read_text(location).splitlines(), start=1):
+        # Where a spreadsheet separates with semicolons or tabs, a comma is its decimal mark.
+        cells = (
+            re.split(r"[;\t|]", text.replace(",", "."))
+            if re.search(r"[;\t|]", text)
+            else re.split(r", *| +", text.strip())
+        )
+        cells = [cell.strip().strip("\"'") for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        is_heading = not has_begun and cells and not re.fullmatch(r"[\d.]*", cells[0])
+        if not cells or cells[0].startswith("#") or is_heading:
+            continue
+        has_begun = True
+        row = _numbers(location, line, cells)
+        if not 6 <= len(row) <= 10 or not row[0].is_integer() or not 1 <= row[0] <= 1e7 or min(row[4:6]) < 0:
+            raise DocumentError(location, f"line {line} is not 'frame (from 1), id, left, top, width, height, ...'")
+        yield line, row
+
+
+def _mot(folder: Folder, path: str, label: str) -> Iterator[LabelledFile]:
+    location = folder.location(path)
+    drawn: dict[int, _Drawn] = defaultdict(_Drawn)
+    columns = 0
+    for line, row in _mot_rows(location):
+        if len(row) != (columns := columns or len(row)):
+            raise DocumentError(location, f"line {line} has {len(row)} values, and the lines before it {columns}")
+        frame, _, left, top, width, height, *rest = row
+        is_scored = not rest or rest[0] != 0
+        if len(rest) == 3 and rest[1] != -1:  # MOT16 and later add a class and a visibility.
+            if label not in MOT_CLASSES:
+                raise DocumentError(location, f"has no class '{label}'; MOT has {', '.join(MOT_CLASSES)}")
+            # The flag is 0 for every class but people.
+            is_scored = (is_scored or label != "person") and rest[1] == MOT_CLASSES[label]
+            is_scored = is_scored and not 0 <= rest[2] < MIN_VISIBILITY
+        marks = drawn[int(frame) - 1]
+        (marks.boxes if is_scored else marks.ignored).append((left, top, left + width, top + height))
+    if not drawn:
+        raise DocumentError(location, "holds no boxes")
+    scene = re.sub(r"(?i)(gt/)?gt\.txt$", "", path)
+    yield from _mot_pictures(folder, path, scene, drawn)
+
+
+def _mot_pictures(folder: Folder, path: str, scene: str, drawn: dict[int, _Drawn]) -> Iterator[LabelledFile]:
+    """Numbered images, of which there may be only some, or else the scene's one video."""
+    numbered = re.compile(re.escape(scene) + r"(?:[^/]+/)?[^/\d]*(\d+)\.\w+")
+    images = [(int(match[1]), image) for image in folder.images if (match := numbered.fullmatch(image))]
+    videos = [name for name in folder.sizes if is_video(name) and posixpath.dirname(name) == scene.rstrip("/")]
+    if images and len(dict(images)) == len(images):
+        first = min(1, *dict(images))  # MOT numbers images from 1, and CVAT from 0.
+        for number, image in images:
+            yield LabelledFile(folder.location(image), {0: drawn[number - first].truth()})
+    elif len(videos) == 1:
+        nobody = Truth()
+        truths = {frame: drawn[frame].truth() if frame in drawn else nobody for frame in range(max(drawn) + 1)}
+        yield LabelledFile(folder.location(videos[0]), truths)
+    else:
+        raise DocumentError(folder.location(path), "needs one folder of numbered images, or one video, beside gt/")
+
+
+def _kitti(folder: Folder, path: str, label: str) -> Iterator[LabelledFile]:
+    location, wanted, drawn = folder.location(path), KITTI_CLASSES.get(label, label), _Drawn()
+    for line, text in enumerate(read_text(location).splitlines(), start=1):
+        if not (cells := text.split()):
+            continue
+        if len(cells) not in (15, 16):
+            raise DocumentError(location, f"line {line} has {len(cells)} values, and a KITTI label has 15")
+        left, top, right, bottom = _numbers(location, line, cells[4:8])
+        kind = cells[0].casefold()
+        if kind in (label, wanted):
+            drawn.boxes.append((left, top, right, bottom))
+        elif kind in KITTI_NEIGHBOURS.get(wanted, ()):
+            drawn.ignored.append((left, top, right, bottom))
+        elif kind == "dontcare":
+            drawn.crowds.append((left, top, right, bottom))
+    file = PurePosixPath(path)
+    image = folder.image_at(*(str(file.parent.parent / name / file.stem) for name in ("image_2", "images", "data")))
+    if image is None:
+        raise DocumentError(location, "has no image of the same name in image_2/ or images/")
+    yield LabelledFile(folder.location(image), {0: drawn.truth()})
+
+
+def _coco(folder: Folder, path: str, label: str) -> Iterator[LabelledFile]:
+    location, stem = folder.location(path), PurePosixPath(path).stem
+    if stem.startswith("person_keypoints_") and folder.file(path.replace("person_keypoints_", "instances_")):
+        return  # The same people again.
+    document = {} if stem.startswith("captions_") else read_json(location)
+    if not isinstance(document, dict) or not document.keys() >= {"images", "annotations", "categories"}:
+        return
+    try:
+        drawn = _coco_boxes(document, label)
+        for image in document["images"]:
+            found = folder.image_named(image["file_name"], path, stem.removeprefix("instances_"))
+            if found is None:
+                raise ValueError(f"it names {image['file_name']!r}, and no single image in the folder has that name")
+            size = (float(image["width"]), float(image["height"])) if image.get("width") else None
+            yield LabelledFile(folder.location(found), {0: drawn[image["id"]].truth()}, size)
+    except KeyError as error:
+        raise DocumentError(location, f"an entry lacks {error}, or points to that missing id") from error
+    except (ValueError, TypeError, AttributeError) as error:
+        raise DocumentError(location, str(error)) from error
+
+
+def _coco_boxes(document: dict[str, Any], label: str) -> dict[Any, _Drawn]:
+    names = {category["id"]: str(category["name"]).strip().casefold() for category in document["categories"]}
+    wanted = {label, KITTI_CLASSES.get(label, label)}
+    if not wanted & set(names.values()):
+        raise ValueError(f"has no category '{label}'; its categories include {', '.join(list(names.values())[:8])}")
+    drawn = {image["id"]: _Drawn() for image in document["images"]}
+    for annotation in document["annotations"]:
+        if names[annotation["category_id"]] in wanted:
+            left, top, width, height = map(float, annotation["bbox"])
+            if not (0 <= width < 1e9 and 0 <= height < 1e9 and abs(left) + abs(top) < 1e9):
+                raise ValueError(f"{annotation['bbox']} is not a box of left, top, width and height")
+            marks = drawn[annotation["image_id"]]
+            is_crowd = int(annotation.get("iscrowd") or 0) or int(annotation.get("ignore") or 0)
+            (marks.crowds if is_crowd else marks.boxes).append((left, top, left + width, top + height))
+    return drawn

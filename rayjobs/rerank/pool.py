@@ -1,0 +1,120 @@
+"""The workers of an adaptation: one in this process, or long-lived Ray actors."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from crowd.engines import gpu_count
+from detection.crew import LocalPool, Pool
+from detection.errors import DetectionError
+from detection.saved import SavedDetector
+from rayjobs.errors import JobError
+from rayjobs.io import storage
+from rayjobs.io.containers import is_video
+from rayjobs.io.frames import Failure
+from rayjobs.io.storage import Entry
+from rayjobs.rerank.job import RerankJob
+from rayjobs.rerank.sampling import spread
+from rayjobs.rerank.worker import Held, Worker
+from rayjobs.runtime import Cluster, local_cpus, ray_session, wants_ray
+from rayjobs.scan import Machine
+
+MIN_FRAMES_PER_WORKER = 16
+CPUS_WORTH_RAY = 16  # One process keeps fewer than this about as busy.
+START_TIMEOUT_S = 600
+
+
+class _Actor(Worker):
+    def __init__(self, *arguments: Any) -> None:
+        storage.known_to_work.set()
+        super().__init__(*arguments)
+
+
+class RayPool:
+    """Results that go from one actor to another stay in Ray's object store, and never reach the driver."""
+
+    def __init__(self, actors: Sequence[Any]) -> None:
+        self._actors = actors
+        self.size = len(actors)
+
+    def submit(self, worker: int, method: str, *arguments: Any) -> Any:
+        return getattr(self._actors[worker], method).remote(*arguments)
+
+    def result(self, submitted: Any) -> Any:
+        import ray
+
+        try:
+            return ray.get(submitted)
+        except ray.exceptions.RayError as error:
+            cause: BaseException = error
+            while isinstance(cause, ray.exceptions.RayTaskError):
+                cause = cause.cause
+            if isinstance(cause, JobError | DetectionError):
+                raise cause from None
+            last = str(error).strip().splitlines()[-1]
+            raise JobError(f"a Ray worker failed ({last}): run the command again to go on") from error
+
+
+def _threads(cpus_per_node: int) -> int:
+    """Not a share by the number of workers: torch's rounding varies with its threads, and the result should not."""
+    return 4 if cpus_per_node >= 8 else 1
+
+
+@contextmanager
+def open_pool(job: RerankJob, saved: SavedDetector, train_trunk: bool, examples: Sequence[Entry]) -> Iterator[Pool]:
+    """examples: files that every node must be able to read."""
+    is_large = job.max_frames > 4 * MIN_FRAMES_PER_WORKER and (gpu_count() > 1 or local_cpus() >= CPUS_WORTH_RAY)
+    if not (wants_ray(job.address) or job.workers or is_large):
+        machine = Machine(_threads(local_cpus()), gpu_count() > 0)
+        yield LocalPool([Worker(saved, train_trunk, job.cache_mib << 20, machine)])
+        return
+    with ray_session(job.address) as cluster:
+        for example in examples[:16]:
+            cluster.require_shared(example.location, "the input")
+        with _actors(job, saved, train_trunk, cluster) as actors:
+            yield RayPool(actors)
+
+
+@contextmanager
+def _actors(job: RerankJob, saved: SavedDetector, train_trunk: bool, cluster: Cluster) -> Iterator[list[Any]]:
+    import ray
+
+    machine = Machine(1 if cluster.gpus else _threads(cluster.cpus // cluster.nodes), cluster.gpus > 0)
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    room = max(1, cluster.gpus or sum(int(node.get("CPU", 0)) // machine.cpus for node in nodes))
+    if job.workers and job.workers > room:
+        raise JobError(f"{job.workers} workers were asked for, and the cluster has room for {room}")
+    number = job.workers or max(1, min(room, job.max_frames // MIN_FRAMES_PER_WORKER))
+    actor = ray.remote(num_cpus=machine.cpus, num_gpus=int(machine.has_gpu))(_Actor)
+    shared = ray.put(saved)
+    actors = [actor.remote(shared, train_trunk, (job.cache_mib << 20) // number, machine) for _ in range(number)]
+    try:
+        started = [each.__ray_ready__.remote() for each in actors]
+        if waiting := ray.wait(started, num_returns=number, timeout=START_TIMEOUT_S)[1]:
+            raise JobError(
+                f"{len(waiting)} of {number} workers found no room on the cluster: ask for fewer (--workers)"
+            )
+        yield actors
+    finally:
+        for each in actors:
+            ray.kill(each)
+
+
+def list_frames(pool: Pool, entries: Sequence[Entry], fps: float | None, limit: int) -> list[tuple[Entry, int]]:
+    """An even sample of the frames of some files."""
+    videos = [entry for entry in entries if is_video(entry.location)]
+    shares = [videos[worker :: pool.size] for worker in range(min(pool.size, len(videos)))]
+    calls = [pool.submit(worker, "frame_numbers", share, fps) for worker, share in enumerate(shares)]
+    numbers = {video: frames for call in calls for video, frames in pool.result(call).items()}
+    return spread([(entry, frame) for entry in entries for frame in numbers.get(entry, [0])], limit)
+
+
+def load_frames(pool: Pool, chosen: Sequence[tuple[Entry, int]]) -> tuple[Mapping[int, Held | Failure], dict[int, int]]:
+    """Give each worker a run of the frames. Returns what became of each, and the worker of each that was read."""
+    owners = [number * pool.size // len(chosen) for number in range(len(chosen))]
+    wanted: list[dict[Entry, dict[int, int]]] = [{} for _ in range(pool.size)]
+    for number, (entry, frame) in enumerate(chosen):
+        wanted[owners[number]].setdefault(entry, {})[frame] = number
+    calls = [pool.submit(worker, "read", share) for worker, share in enumerate(wanted)]
+    outcomes = dict(sorted(item for call in calls for item in pool.result(call).items()))
+    return outcomes, {number: owners[number] for number, outcome in outcomes.items() if isinstance(outcome, Held)}

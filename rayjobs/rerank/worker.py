@@ -1,0 +1,67 @@
+"""A shard that reads its own frames. It is a Ray actor, or a plain object when the job is small."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import torch
+
+from detection.detectors.base import fit
+from detection.detectors.loading import load_detector
+from detection.saved import SavedDetector
+from detection.shard import Shard
+from rayjobs.errors import BadInputError
+from rayjobs.io.frames import Failure, Piece, Place, split_video
+from rayjobs.io.storage import Entry
+from rayjobs.scan import Machine
+from rayjobs.scan.reader import HANG_TIMEOUT_S, SLOWEST_BYTES_PER_S, Reader, prefetch
+
+
+@dataclass(frozen=True)
+class Held(Place):
+    original_hw: tuple[int, int]
+    held_hw: tuple[int, int]
+
+
+class Worker(Shard):
+    def __init__(self, saved: SavedDetector, train_trunk: bool, cache_bytes: int, machine: Machine) -> None:
+        torch.set_num_threads(machine.cpus)
+        super().__init__(load_detector(saved, "cuda" if machine.has_gpu else "cpu"), train_trunk, cache_bytes)
+
+    def frame_numbers(self, videos: Sequence[Entry], fps: float | None) -> dict[Entry, list[int]]:
+        """Nothing is decoded. A video that cannot be split counts as one frame, whose reading will say why."""
+        with closing(Reader(fps)) as reader:
+            spans = {video: reader.spans_or_whole(Piece(video)) for video in videos}
+        return {video: [place.frame for span in spans[video] for place in span.places()] for video in videos}
+
+    def read(self, wanted: Mapping[Entry, Mapping[int, int]]) -> dict[int, Held | Failure]:
+        """wanted: for each file, the job's number for each of its frames."""
+        outcomes: dict[int, Held | Failure] = {}
+        with closing(Reader(None)) as reader:
+            for whole in prefetch(map(Piece, wanted)):
+                numbers = wanted[whole.entry]
+                for piece in _pieces(reader, whole, list(numbers)):
+                    for _, item in reader.read(piece):
+                        if (number := numbers.get(item.frame)) is None:
+                            continue
+                        if isinstance(item, Failure):
+                            outcomes[number] = item
+                            continue
+                        image = self.frames[number] = fit(item.pixels, self.detector.spec.size)
+                        outcomes[number] = Held(
+                            item.source, item.frame, item.time_s, item.pixels.shape[:2], image.shape[:2]
+                        )
+                for frame, number in numbers.items():
+                    lost = Failure(whole.places()[0].source, frame, None, "missing", "the file has no such frame")
+                    outcomes.setdefault(number, lost)
+        return outcomes
+
+
+def _pieces(reader: Reader, whole: Piece, frames: list[int]) -> list[Piece]:
+    if not whole.needs_splitting:
+        return [whole]
+    try:
+        timeout_s = HANG_TIMEOUT_S + whole.entry.size / SLOWEST_BYTES_PER_S
+        return list(reader.run(split_video, whole, None, frames, timeout_s=timeout_s))
+    except BadInputError:
+        return [whole]
