@@ -95,6 +95,29 @@ def thumbnail(pixels: NDArray[np.uint8], density: NDArray[np.float32] | None) ->
     return picture
 
 
+def boxed_thumbnail(pixels: NDArray[np.uint8], boxes_xyxy: NDArray[np.float64]) -> Image.Image:
+    """A thumbnail with (N, 4) boxes drawn on it. The photo, and each box within it, has as few pixels as a portrait."""
+    photo, picture = _resized(Image.fromarray(pixels), THUMBNAIL_SIDE), thumbnail(pixels, None)
+    corners = np.round(boxes_xyxy * photo.width / pixels.shape[1]).astype(int).reshape(-1, 2, 2)
+    corners[:, 1] = np.maximum(corners[:, 1], corners[:, 0] + 1)
+    for (left, top), (right, bottom) in corners.tolist():
+        crop = photo.crop((left, top, right, bottom)).convert("L")
+        side = min(_COARSEST_SIDE, max(crop.size) // 2 + 1)  # A small box may lie on a large face.
+        picture.paste(_resized(crop, side).resize(crop.size, Image.Resampling.BICUBIC), (left, top))
+    draw = ImageDraw.Draw(picture)
+    for box in corners.reshape(-1, 4).tolist():
+        draw.rectangle(box, outline=(255, 135, 30))
+    return picture
+
+
+def coarse_strip(pixels: NDArray[np.uint8]) -> Image.Image:
+    """A row of cropped boxes, each left with as few pixels as a portrait."""
+    strip = Image.fromarray(pixels)
+    width = max(1, round(strip.width * _COARSEST_SIDE / strip.height))
+    small = strip.resize((width, _COARSEST_SIDE), Image.Resampling.BILINEAR)
+    return small.resize((3 * width, 3 * _COARSEST_SIDE), Image.Resampling.BICUBIC)
+
+
 def _fitted(picture: Image.Image, long_side: int) -> tuple[int, int]:
     width, height = (max(1, round(side * long_side / max(picture.size))) for side in picture.size)
     return width, height

@@ -42,6 +42,21 @@ def files_of(table: pa.Table) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     return is_first.cumsum() - 1, np.flatnonzero(is_first)
 
 
+def rows_of_frames(details: pa.Table, frames: pa.Table) -> NDArray[np.intp]:
+    """For each row of `details`, such as a zone or a box, the row of `frames` with its source and frame, or -1."""
+    source_of, sources = encoded(frames, "source")
+    own_sources = pc.index_in(details["source"].cast(sources.type), sources).fill_null(-1).to_numpy()
+    keys, wanted = (
+        (codes.astype(np.int64) << 32) + np.nan_to_num(numbers(table, "frame")).astype(np.int64)
+        for codes, table in ((source_of, frames), (own_sources, details))
+    )
+    if not len(keys):
+        return np.full(len(wanted), -1)
+    by_key = np.argsort(keys, kind="stable")
+    rows = by_key[np.searchsorted(keys[by_key], wanted).clip(max=len(keys) - 1)]
+    return np.where(keys[rows] == wanted, rows, -1)
+
+
 def is_among(table: pa.Table, name: str, *values: str) -> NDArray[np.bool_]:
     codes, distinct = coded(table, name)
     return np.array([value in values for value in distinct], bool)[codes]

@@ -6,12 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from crowd.series import Indices, after_gap
 from rayjobs.answers.cameras import Cameras, short_names
-from rayjobs.answers.columns import coded, encoded, files_of, is_among, numbers
+from rayjobs.answers.columns import coded, files_of, is_among, numbers, rows_of_frames
 from rayjobs.io.clock import KeyFacts
 
 DEAD_FEEDS = ("black", "covered", "frozen")
@@ -61,7 +60,7 @@ def split_tracks(counts: pa.Table, zones: pa.Table | None = None) -> Iterator[Tr
     for feed in DEAD_FEEDS:
         states[is_among(counts, "feed", feed)] = STATES.index(feed)
     people, densest = (np.where(states == 0, numbers(counts, name), np.nan) for name in ("count", "densest_per_m2"))
-    zone_rows = _ZoneRows(zones, counts, camera_of, order) if zones else None
+    zone_rows = _ZoneRows(zones, counts, camera_of, order) if zones and counts else None
 
     for camera, (start, stop) in enumerate(pairwise(np.searchsorted(camera_of[order], np.arange(len(cameras) + 1)))):
         rows = order[start:stop]
@@ -93,16 +92,11 @@ class _ZoneRows:
     """The table of zones, matched to that of counts by source and frame and grouped by camera."""
 
     def __init__(self, zones: pa.Table, counts: pa.Table, camera_of: Indices, order: Indices) -> None:
-        source_of, sources = encoded(counts, "source")
-        own_sources = pc.index_in(zones["source"].cast(sources.type), sources).fill_null(-1)
-        wanted = _keys(own_sources.to_numpy(), zones)
-        keys = _keys(source_of, counts)[order]
-        by_key = np.argsort(keys, kind="stable")
-        places = by_key[np.searchsorted(keys[by_key], wanted).clip(max=len(keys) - 1)]
-
+        frames = rows_of_frames(zones, counts)
+        places = np.argsort(order)[frames]
         zone_of, self._names = coded(zones, "zone")
-        groups = camera_of[order][places] * len(self._names) + zone_of
-        matched = np.flatnonzero(keys[places] == wanted)
+        groups = camera_of[frames] * len(self._names) + zone_of
+        matched = np.flatnonzero(frames >= 0)
         rows = matched[np.argsort(groups[matched], kind="stable")]
         self._groups, self._places = groups[rows], places[rows]
         self._values = np.stack([numbers(zones, "count")[rows], numbers(zones, "people_per_m2")[rows]])
@@ -115,7 +109,3 @@ class _ZoneRows:
             values[:, self._places[own] - first_place] = self._values[:, own]
             values[:, ~live] = np.nan
             yield Series(self._names[zone], *values)
-
-
-def _keys(source_of: Indices, table: pa.Table) -> NDArray[np.int64]:
-    return (source_of.astype(np.int64) << 32) + np.nan_to_num(numbers(table, "frame")).astype(np.int64)

@@ -24,8 +24,10 @@ def accuracy_sections(
     pictures = []
     for at in worst_first[:_WORST]:
         image, trouble = previews.of_frame(images[at], counts[at])
-        title = f"{abs(counts[at] - true[at]):,.0f} too {'many' if counts[at] > true[at] else 'few'}"
-        pictures.append(Picture(image, title, (f"{counts[at]:,.0f} counted, {true[at]:,.0f} true", names[at], trouble)))
+        title = f"{show(abs(counts[at] - true[at]))} too {'many' if counts[at] > true[at] else 'few'}"
+        pictures.append(
+            Picture(image, title, (f"{show(counts[at])} counted, {true[at]:,.0f} true", names[at], trouble))
+        )
     charts = [_scatter(names, counts, true, worst_first), _groups(counts, true)]
     return [Section("Accuracy", [Charts(charts)], note), Section("Worst images", [Gallery(pictures)], FACES_NOTE)]
 

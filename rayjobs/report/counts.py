@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from heapq import nlargest
 
-import numpy as np
 import pyarrow as pa
 
 from rayjobs.answers.publish import Notes
@@ -18,6 +17,7 @@ from rayjobs.answers.summary import (
     summarise,
 )
 from rayjobs.answers.tracks import Track, split_tracks
+from rayjobs.report.busiest import busiest_frames
 from rayjobs.report.failures import failures
 from rayjobs.report.folder import Folder
 from rayjobs.report.moments import Moments, duration
@@ -37,7 +37,6 @@ from rayjobs.report.timeline import timelines
 
 _MOST_ROWS = 2000
 _MOST_EVENTS = 300
-_BUSIEST = 8
 _PREVIEW_COLUMNS = ("source", "count", "frame", "density_file")
 
 
@@ -165,22 +164,12 @@ def _outages(outages: list[Outage], moments: Moments) -> Section | None:
 
 
 def _busiest(tracks: list[Track], counts: pa.Table, moments: Moments, previews: Previews) -> Section | None:
-    """Each camera's peak, then each one's next highest, and so on, so that one busy camera does not fill the page."""
-    chosen = []
-    for track in tracks:
-        people = np.nan_to_num(track.series[0].counts, nan=-1)
-        for rank in range(-(-_BUSIEST // len(tracks))):
-            if people[at := people.argmax()] < 0:
-                break
-            chosen.append((rank, -people[at], int(track.rows[at]), track.camera))
-            apart = len(people) // (4 * _BUSIEST) if track.comparable.any() else 0  # Neighbours show the same crowd.
-            people[max(0, at - apart) : at + apart + 1] = -1
     pictures = []
-    for _, fewer, row, camera in sorted(sorted(chosen)[:_BUSIEST], key=lambda choice: choice[1]):
+    for people, row, camera in busiest_frames(tracks):
         cells = counts.select([name for name in _PREVIEW_COLUMNS if name in counts.column_names]).slice(row, 1)
         image, trouble = previews.of_frame(**cells.to_pylist()[0])
         details = (_join(camera if len(tracks) > 1 else "", moments.time(row)), moments.place(row), trouble)
-        pictures.append(Picture(image, f"{show(-fewer)} people", details))
+        pictures.append(Picture(image, f"{show(people)} people", details))
     if not pictures:
         return None
     return Section("Busiest frames", [Gallery(pictures)], f"Colour shows where the model found people. {FACES_NOTE}")

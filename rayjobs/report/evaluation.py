@@ -2,6 +2,8 @@
 
 from rayjobs.answers.columns import is_among, numbers
 from rayjobs.answers.publish import Notes
+from rayjobs.errors import JobError
+from rayjobs.report import detector_scores
 from rayjobs.report.accuracy import accuracy_sections
 from rayjobs.report.failures import failures
 from rayjobs.report.folder import Folder
@@ -10,7 +12,12 @@ from rayjobs.report.previews import Previews
 
 
 def build(folder: Folder) -> Page:
-    metrics, rows = folder.json("metrics.json"), folder.table("images", "image", "true_count", "count", "status")
+    metrics = folder.json("metrics.json")
+    if "ap50" in metrics:
+        return detector_scores.build(folder, metrics)
+    if "mae" not in metrics:
+        raise JobError(f"{folder.location}/metrics.json was not written by 'cli eval'")
+    rows = folder.table("images", "image", "true_count", "count", "status")
     scored = rows.filter(is_among(rows, "status", "ok"))
     counts, true = numbers(scored, "count"), numbers(scored, "true_count")
     failed, failure_section = failures(rows.rename_columns({"image": "source"}), "images.csv")

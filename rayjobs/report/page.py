@@ -69,6 +69,7 @@ class Picture:
 class Gallery:
     pictures: Sequence[Picture]
     title: str = ""
+    strips: bool = False  # The pictures are rows of crops.
 
 
 Block = Table | Charts | Gallery

@@ -89,7 +89,7 @@ def test_an_evaluation(kit, tmp_path, run_cli):
     assert run_cli("eval", "--data", tmp_path / "data", "--out", tmp_path / "out").exit_code == 0
     page = page_of(tmp_path / "out")
     assert (page.count("<circle"), page.count('class="bar first"'), page.count("<img")) == (12, 10, 8)
-    assert re.search(r"Worst images .*? too few \d+ counted, 45 true 11.jpg", words(page))
+    assert re.search(r"Worst images .*? too few [\d.]+ counted, 45 true 11.jpg", words(page))
     assert "No heat" not in page
 
 
@@ -116,6 +116,36 @@ def test_a_study_plots_each_setting_that_varies(tmp_path):
     assert re.findall(r'aria-label="Validation MAE against (\w+)"', page) == ["lambda_h", "loss"]
     assert "has lambda_h 100, loss mse" in words(page)
     assert "&lt;diverged&gt;" in page
+
+
+def test_detections_are_counted_by_frame_with_empty_frames(kit, tmp_path):
+    kit.video(tmp_path / "v.mp4", [0, 1, 2])
+    frames = "".join(f"{tmp_path}/v.mp4,{frame},{frame},ok,\n" for frame in range(3))
+    (tmp_path / "frames.csv").write_text("source,frame,time_s,status,error\n" + frames)
+    header = "source,frame,x1,y1,x2,y2,score,label\n"
+    (tmp_path / "boxes.csv").write_text(header)
+    assert "Boxes 0 " in words(page_of(tmp_path))
+    boxes = "".join(f"{tmp_path}/v.mp4,{frame},1,2,30,40,0.7,person\n" for frame in (0, 2, 2))
+    (tmp_path / "boxes.csv").write_text(header + boxes)
+    page = page_of(tmp_path)
+    assert "Mean 1.00, peak 2.00 (v.mp4 at 0:02)" in page
+    assert page.count("<img") == 2
+
+
+def test_reranking_shows_the_clusters_kept_and_suppressed(kit, tmp_path):
+    kit.photo(tmp_path / "thumbnails/0.jpg", 0, size=(192, 64))
+    (tmp_path / "rounds.csv").write_text("round,validation_boxes,source_boxes\n1,10,40\n2,38,40\n")
+    clusters = ["cluster,boxes,source_score,kept,thumbnail", "0,12,0.9,true,thumbnails/0.jpg", "1,5,0.2,false,"]
+    (tmp_path / "clusters.csv").write_text("\n".join(clusters))
+    page = page_of(tmp_path)
+    assert "has not reached the source detector's after 2 rounds" in words(page)
+    assert re.search("Cluster 0: 12 boxes.*Clusters suppressed.*Cluster 1: 5 boxes", words(page))
+    assert page.count("<img") == 1
+
+
+def test_a_detectors_evaluation(tmp_path):
+    (tmp_path / "metrics.json").write_text('{"format": 1, "ap50": 87.04, "miss_rate": 21.5}')
+    assert re.search("AP50 87.0 .* Miss rate 21.5", words(page_of(tmp_path)))
 
 
 @pytest.mark.parametrize(
