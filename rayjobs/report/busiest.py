@@ -20,7 +20,7 @@ def busiest_frames(tracks: Sequence[Track]) -> list[Busy]:
     """Each camera's peak, then each one's next highest, and so on, so that one busy camera does not fill the page."""
     ranked = []
     for track in tracks:
-        counts = np.nan_to_num(track.series[0].peoples, nan=-1)
+        counts = np.nan_to_num(track.series[0].counts, nan=-1)
         apart = len(counts) // (4 * _SHOWN) if track.comparable.any() else 0  # Neighbours show the same crowd.
         for rank in range(-(-_SHOWN // len(tracks))):
             if counts[at := counts.argmax()] <= 0:
