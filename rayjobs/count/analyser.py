@@ -12,7 +12,7 @@ from rayjobs.io.frames import Frame
 from rayjobs.scan import Machine
 
 MAX_CPU_LANES = 4  # An image to a core is the most efficient, but each holds its own activations.
-GPU_LANES, GPU_BATCH = 2, 16  # One lane copies while the other computes.
+GPU_LANES, GPU_BATCH = 2, 16  # One lane pads and sums on the CPU while the other waits for the GPU.
 
 
 class CountAnalyser:

@@ -17,7 +17,6 @@ _MODULE_BY_FILE = {  # The first that is there tells the kind of job. Each modul
     "counts.parquet": "counts",
     "counts.csv": "counts",
     "trials.csv": "study",
-    "rounds.csv": "reranking",
     "metrics.csv": "training",
     "scores.csv": "training",
     "metrics.json": "evaluation",
@@ -48,6 +47,8 @@ def report(job: ReportJob, on_progress: OnProgress = ignore_progress) -> ReportR
     run = read_run(location)
     folder = Folder(location, run.settings if run else {})
     module = next((module for file, module in _MODULE_BY_FILE.items() if folder.has(file)), None)
+    if module and run and run.job == "rerank":  # Its frames.csv is not that of a detection.
+        module = "reranking"
     if module is None:
         cause = (
             f"'cli {run.job}' has published nothing there yet: run it again" if run else "it is no job's output folder"

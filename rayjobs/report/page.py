@@ -113,7 +113,11 @@ def first_rows(headers: Sequence[str], rows: Iterable[Sequence[Cell]], total: in
 
 
 def settings_section(settings: Mapping[str, Any]) -> Section | None:
-    rows = [(name, str(value)) for name, value in _flat(settings) if value not in (None, [])]
+    rows = [
+        (name, ", ".join(map(str, value)) if isinstance(value, list) else str(value))
+        for name, value in _flat(settings)
+        if value not in (None, [])
+    ]
     return Section("Settings", [Table(("Setting", "Value"), rows)]) if rows else None
 
 

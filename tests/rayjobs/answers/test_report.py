@@ -1,4 +1,5 @@
 import html
+import json
 import re
 import shutil
 from datetime import datetime
@@ -11,6 +12,7 @@ import pytest
 from rayjobs.count import CountJob, count
 from rayjobs.errors import JobError
 from rayjobs.io import storage
+from rayjobs.io.runs import claim_run
 from rayjobs.io.tables import write_parquet
 from rayjobs.report import ReportJob, report
 from rayjobs.report.axes import fitting_axis, number_axis, time_axis
@@ -133,19 +135,31 @@ def test_detections_are_counted_by_frame_with_empty_frames(kit, tmp_path):
 
 
 def test_reranking_shows_the_clusters_kept_and_suppressed(kit, tmp_path):
+    claim_run(str(tmp_path), "rerank", {})
+    (tmp_path / "frames.csv").write_text("source,status\n/a.jpg,ok\n")
+    assert "Unfinished" in page_of(tmp_path)
     kit.photo(tmp_path / "thumbnails/0.jpg", 0, size=(192, 64))
-    (tmp_path / "rounds.csv").write_text("round,validation_boxes,source_boxes\n1,10,40\n2,38,40\n")
-    clusters = ["cluster,boxes,source_score,kept,thumbnail", "0,12,0.9,true,thumbnails/0.jpg", "1,5,0.2,false,"]
-    (tmp_path / "clusters.csv").write_text("\n".join(clusters))
+    (tmp_path / "rounds.csv").write_text("round,validation_boxes,source_boxes\n1,10,40\n2,44,40\n")
+    header = "cluster,boxes,source_score,positive_from_round,thumbnail\n"
+    (tmp_path / "clusters.csv").write_text(header + "0,12,0.9,1,thumbnails/0.jpg\n1,5,0.2,,\n")
+    (tmp_path / "result.json").write_text('{"frames": 9, "validation_boxes": 41, "source_boxes": 40}')
     page = page_of(tmp_path)
-    assert "has not reached the source detector's after 2 rounds" in words(page)
+    assert "Final boxes 41 on the validation frames; the source has 40" in words(page)
     assert re.search("Cluster 0: 12 boxes.*Clusters suppressed.*Cluster 1: 5 boxes", words(page))
-    assert page.count("<img") == 1
+    assert (page.count("<img"), page.count("<svg")) == (1, 1)
 
 
-def test_a_detectors_evaluation(tmp_path):
-    (tmp_path / "metrics.json").write_text('{"format": 1, "ap50": 87.04, "miss_rate": 21.5}')
-    assert re.search("AP50 87.0 .* Miss rate 21.5", words(page_of(tmp_path)))
+def test_a_detectors_evaluation(shared_data, tmp_path):
+    from rayjobs.detect.evaluation import DetectorEvalJob, evaluate_detector
+
+    model = str(next(shared_data.glob("detectors/*.cfg")))
+    evaluate_detector(
+        DetectorEvalJob(data=(str(shared_data / "formats/coco"),), model=model, out=str(tmp_path), size=160)
+    )
+    page = page_of(tmp_path)
+    shown = float(re.search(r"AP50 ([\d.]+)", words(page))[1])
+    assert shown == pytest.approx(json.loads((tmp_path / "metrics.json").read_text())["ap50"], abs=0.05)
+    assert page.count('class="line first" d="M') == 2
 
 
 @pytest.mark.parametrize(
