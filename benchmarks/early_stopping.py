@@ -1,6 +1,6 @@
 """How soon a study with early stopping reaches the validation MAE of a full-length random search.
 
-    python benchmarks/early_stopping.py FRAMES OUT
+    python benchmarks/early_stopping.py ../shared/data/crowd/ShanghaiTech/part_A_final OUT
 
 Trials run one at a time on one thread, so the scores repeat exactly and CPU time is what an idle machine would take.
 """
@@ -8,6 +8,7 @@ Trials run one at a time on one thread, so the scores repeat exactly and CPU tim
 import argparse
 import time
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from rayjobs.tune import Trial, TuneJob, tune
 
@@ -51,12 +52,13 @@ def run(job: TuneJob) -> list[Milestone]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("frames", help="labelled images")
+    parser.add_argument("data", help="labelled images")
     parser.add_argument("out", help="a new folder for both studies")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    small = {"init": "fast", "crop": 128, "batch": 4, "steps": 300, "validation": 8, "seed": options.seed}
-    job = TuneJob(data=(options.frames,), out=options.out, trials=12, parallel=1, threads=1, calibrate=False, **small)
+    small = {"crop": 128, "batch": 4, "steps": 150, "validation": 8, "parallel": 1, "threads": 1, "calibrate": False}
+    space = str(Path(__file__).with_suffix(".yaml"))
+    job = TuneJob(data=(options.data,), out=options.out, space=space, trials=12, seed=options.seed, **small)
 
     full = run(replace(job, out=f"{options.out}/random", search="random", early_stopping=False))[-1]
     early = run(replace(job, out=f"{options.out}/early"))

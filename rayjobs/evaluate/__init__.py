@@ -87,5 +87,5 @@ def _collect(
     for row, engine in scored:
         rows[row.image] = row
         engines.add(engine)
-        on_progress(Progress("Scoring", len(rows), len(images)))
+        on_progress(Progress("Scoring", len(rows), len(images), f"{len(rows)} of {len(images)} images"))
     return summarise([rows[image.image] for image in images], " and ".join(sorted(engines)))

@@ -8,6 +8,7 @@ from ray.util import ActorPool
 
 from crowd.engines import EngineName
 from crowd.saved import SavedModel
+from rayjobs.errors import JobError
 from rayjobs.evaluate.scoring import ImageRow, Scorer
 from rayjobs.io.labels import LabelledImage
 from rayjobs.runtime import Cluster
@@ -33,5 +34,8 @@ def score_on_ray(
     model = ray.put(saved)
     pool = ActorPool([actor.remote(model, engine, 1) for _ in range(actors)])
     shards = [images[start : start + SHARD_IMAGES] for start in range(0, len(images), SHARD_IMAGES)]
-    for rows in pool.map_unordered(lambda worker, shard: worker.score.remote(shard), shards):
-        yield from rows
+    try:
+        for rows in pool.map_unordered(lambda worker, shard: worker.score.remote(shard), shards):
+            yield from rows
+    except ray.exceptions.RayError as error:
+        raise JobError(f"Ray could not finish the evaluation: {str(error).strip().splitlines()[-1]}") from error

@@ -18,12 +18,13 @@ from rayjobs.train import Validation
 from rayjobs.tune.placement import Placement
 from rayjobs.tune.ranking import ranked
 from rayjobs.tune.records import Trial
-from rayjobs.tune.results import write_tables
+from rayjobs.tune.results import choose_best, publish_best, write_tables
 from rayjobs.tune.study import Study
 from rayjobs.tune.trainable import TrialRunner
 
 KEPT_ONE_IN = 3
 _TUNE_SWITCHES = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # The new console output prints to stdout even at verbose=0.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Each trial's run has its own table and TensorBoard files.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # The journal is always current, so Ctrl-C has nothing to wait for.
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # Tune's own state is never read.
@@ -123,6 +124,8 @@ class _Recorder(tune.Callback):
         self._running.pop(trial.number, None)
         self._study.journal.write(trial)
         write_tables(self._study)
+        if choose_best(self._study) is trial:  # So that the folder works as a model even if the study is then killed.
+            publish_best(self._study, trial)
         self._on_trial(trial)
 
     def _show(self) -> None:

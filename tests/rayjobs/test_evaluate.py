@@ -87,3 +87,10 @@ def test_ray_and_s3_give_the_same_rows(s3, ray_address):
     on_ray = evaluate(EvalJob(data=data, out=f"{s3}/out", address=ray_address))
     assert on_ray.game == pytest.approx(evaluate(EvalJob(data=data)).game, abs=0.002)
     assert [row["image"] for row in read_csv(f"{s3}/out/images.csv")] == [f"{data[0]}/{name}" for name in TRUE_COUNTS]
+
+
+def test_a_detector_is_scored_on_boxes(run_cli, shared_data, tmp_path):
+    (tmp_path / "eval.yaml").write_text(f"model: {shared_data}/detectors/yolo-fastest-1.1-xl.cfg")
+    result = run_cli("eval", "--data", shared_data / "formats/coco", "--config", tmp_path / "eval.yaml", "--json")
+    figures = json.loads(result.stdout)
+    assert (figures["frames"], figures["objects"], figures["ap50"] > 10) == (3, 16, True)
