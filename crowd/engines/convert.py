@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from crowd.engines.graph import InferenceGraph, example_pixels
 from crowd.engines.openvino_library import ov
@@ -35,10 +36,30 @@ def _quantise(graph: Any, ranges: Ranges) -> None:
         raise CrowdError(f"the model's int8 calibration names a layer that it lacks: {min(unknown)}")
     for name, (low, high) in ranges.items():
         _quantise_activations(convolutions[name].input_value(0), low, high)
-        weights = convolutions[name].input_value(1)
-        limit = np.abs(weights.get_node().get_data()).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-12)
-        _insert_rounding(weights, -limit, limit, levels=255)
+        _quantise_weights(convolutions[name].input(1))
     graph.validate_nodes_and_infer_types()
+
+
+def _quantise_weights(port: Any) -> None:
+    weights = port.get_source_output().get_node().get_data()  # (outputs, inputs, rows, columns)
+    limit = np.abs(weights).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-12)
+    steps = weights * (127 / limit)
+    rounded = steps.round()
+    for group in (weights[0, 0].size, weights[0].size):
+        rounded = _keep_sums(rounded.reshape(-1, group), steps.reshape(-1, group))
+    constant = ov.opset13.constant(rounded.reshape(weights.shape) * (limit / 127), np.float32).output(0)
+    port.replace_source_output(constant)
+    _insert_rounding(constant, -limit, limit, levels=255)
+
+
+def _keep_sums(rounded: NDArray, exact: NDArray) -> NDArray:
+    """Round the nearest calls of each row the other way, until the row's sum is right.
+
+    A layer's inputs are positive and smooth, so an error in a kernel's sum shifts every output alike, and the count.
+    """
+    excess = (rounded - exact).sum(axis=1, keepdims=True).round()
+    rank = ((exact - rounded) * np.sign(excess)).argsort(axis=1).argsort(axis=1)
+    return (rounded - np.sign(excess) * (rank < np.abs(excess))).clip(-127, 127)
 
 
 def _quantise_activations(source: Any, low: float, high: float) -> None:
