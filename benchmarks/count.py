@@ -26,6 +26,7 @@ from rayjobs.io.tables import read_parquet
 from tests import servers
 from tests.faults import Command, files_in
 
+ENGINES = ("openvino-int8", "openvino-bf16", "openvino-fp32", "torch")
 PARTS = {part: servers.SHARED_DATA / f"crowd/ShanghaiTech/part_{part}_final" for part in "AB"}
 PHOTOS = sorted((PARTS["B"] / "test_data/images").glob("*.jpg"))
 
@@ -37,7 +38,7 @@ def timed(*arguments: object) -> float:
 
 
 def accuracy(scratch: Path) -> None:
-    for engine in ("openvino-int8", "openvino-bf16", "openvino-fp32", "torch"):
+    for engine in ENGINES:
         for part, folder in PARTS.items():
             out = scratch / f"{engine}-{part}"
             timed(folder / "test_data/images", "--out", out, "--engine", engine)

@@ -1,5 +1,9 @@
 """Any picture as the pixels that the networks expect: upright, RGB, 8 bits."""
 
+import struct
+from contextlib import suppress
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
@@ -19,13 +23,23 @@ _UPRIGHT = {
 }
 
 
+def exif_tags(image: Image.Image) -> dict[int, Any]:
+    """The orientation and the exposure's tags, as far as they can be read: broken EXIF does not spoil a picture."""
+    tags: dict[int, Any] = {}
+    with suppress(SyntaxError, ValueError, TypeError, OSError, struct.error):
+        exif = image.getexif()
+        tags[ExifTags.Base.Orientation] = exif.get(ExifTags.Base.Orientation, 1)
+        tags |= exif.get_ifd(ExifTags.IFD.Exif)
+    return tags
+
+
 def to_pixels(image: Image.Image | NDArray) -> Pixels:
     """A PIL image in any mode, or an array (H, W) or (H, W, 1 to 4) in grey or RGB order, alpha last."""
     if not isinstance(image, Image.Image):
         return _from_array(np.asarray(image))
     image.load()  # Pillow turns a TIFF upright as it loads, and then drops the tag.
     # ImageOps.exif_transpose would also write the EXIF block again, which fails on some cameras' tags.
-    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    turn = _UPRIGHT.get(exif_tags(image).get(ExifTags.Base.Orientation, 1))
     if turn is not None:
         image = image.transpose(turn)
     if image.mode in ("I", "F") or image.mode.startswith("I;"):

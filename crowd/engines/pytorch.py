@@ -5,6 +5,7 @@ import torch
 from numpy.typing import NDArray
 
 from crowd.engines.graph import InferenceGraph
+from crowd.errors import CrowdError
 from crowd.saved import SavedModel
 
 GPU_BYTES_PER_PIXEL = 2048  # Four times the activations of `paper` in half precision, leaving room for other lanes.
@@ -21,6 +22,9 @@ class TorchEngine:
 
     @torch.inference_mode()
     def predict(self, pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        with torch.autocast(self._device.type, torch.float16, enabled=self._device.type == "cuda"):
-            low, high = self._graph(torch.from_numpy(pixels).to(self._device))
+        try:
+            with torch.autocast(self._device.type, torch.float16, enabled=self._device.type == "cuda"):
+                low, high = self._graph(torch.from_numpy(pixels).to(self._device))
+        except torch.OutOfMemoryError as error:
+            raise CrowdError("the GPU ran out of memory: stop whatever else uses it, and run this again") from error
         return low.cpu().numpy(), high.cpu().numpy()

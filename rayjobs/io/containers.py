@@ -23,7 +23,10 @@ _SELF_CONTAINED = {
     "format_whitelist": "mov,matroska,avi,asf,flv,ogg,mxf,mpegts,mpeg,mpegvideo,m4v,dhav,h264,hevc",
     "protocol_whitelist": "none",
 }
+_MATROSKA_HEADER = bytes.fromhex("1a45dfa3")
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
+_ASF_HEADER = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
 def is_video(name: str) -> bool:
@@ -48,16 +51,21 @@ def open_video(file: BinaryIO) -> Iterator[tuple[InputContainer, av.VideoStream]
         raise BadInputError("undecodable", f"not a readable video, or cut short: {error.strerror}") from error
 
 
-def declared_size(head: bytes) -> int:
-    """The bytes that an AVI or Matroska file says it has, from its first 256; 0 for a live recording, which cannot say.
+def declared_size(file: BinaryIO) -> int:
+    """The bytes that an AVI, Matroska or ASF file says it has; 0 for a live recording, which cannot say.
 
     Frame counts and durations in headers are often wrong in whole files, so only sizes in bytes are believed.
     """
+    file.seek(0)
+    head = file.read(1 << 16)
     if head.startswith(b"RIFF"):
-        size = int.from_bytes(head[4:8], "little")
-        return 0 if size == 0xFFFFFFFF else size + 8
+        return _riff_size(file)
+    if head.startswith(_ASF_HEADER):
+        properties = head.partition(_ASF_FILE_PROPERTIES)[2]
+        is_live = int.from_bytes(properties[72:76], "little") & 1
+        return 0 if is_live else int.from_bytes(properties[24:32], "little")
     before, found, after = head.partition(_MATROSKA_SEGMENT)
-    if not (head.startswith(bytes.fromhex("1a45dfa3")) and after):
+    if not (head.startswith(_MATROSKA_HEADER) and after):
         return 0
     length = 9 - after[0].bit_length()  # An EBML number has as many bytes as its first has leading zeros, plus one.
     unknown = (1 << 7 * length) - 1
@@ -65,10 +73,23 @@ def declared_size(head: bytes) -> int:
     return 0 if size == unknown else len(before + found) + length + size
 
 
-def indexed_size(container: InputContainer, stream: av.VideoStream) -> int:
-    """Where an MP4's table of frames says that the last one ends."""
-    entries = stream.index_entries
-    return entries[-1].pos + entries[-1].size if "mp4" in container.format.name and len(entries) else 0
+def _riff_size(file: BinaryIO) -> int:
+    """Past a gigabyte, an AVI goes on in further RIFF chunks."""
+    end = file.seek(0)
+    while (header := file.read(8)).startswith(b"RIFF") and header[4:] != b"\xff" * 4:
+        end = file.seek(end + 8 + int.from_bytes(header[4:], "little"))
+    return end
+
+
+def indexed_size(container: InputContainer) -> int:
+    """Where an MP4's tables of frames, as far as they have been read, say that the last one ends."""
+    tables = [stream.index_entries for stream in container.streams] if "mp4" in container.format.name else []
+    return max((table[-1].pos + table[-1].size for table in tables if len(table)), default=0)
+
+
+def indexed_frames(container: InputContainer, stream: av.VideoStream) -> int:
+    """How many frames an AVI's index lists. They have no times of their own, so a lost one would shift the rest."""
+    return sum(entry.size > 0 for entry in stream.index_entries) if container.format.name == "avi" else 0
 
 
 def creation_time(container: InputContainer) -> datetime | None:

@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import pillow_heif
-from PIL import ExifTags, Image, UnidentifiedImageError
+import simplejpeg
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
-from crowd.images import Pixels, to_pixels
+from crowd.images import Pixels, exif_tags, to_pixels
 from rayjobs.errors import BadInputError, StorageError
 
 MAX_PIXELS = 250_000_000
@@ -22,6 +23,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "AVIF", "HEIF", "GIF")  # Some
 
 pillow_heif.register_heif_opener(thumbnails=False)
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors store megabytes of history in one.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `_opened` refuses what it warns of.
 
 
@@ -45,7 +47,21 @@ def decode_image(data: bytes | BinaryIO) -> Pixels:
 def decode_photo(data: bytes | BinaryIO) -> tuple[Pixels, ImageHeader]:
     with _opened(data) as image:
         header = _header(image)
-        return to_pixels(image), header
+        file = image.fp if image.format in ("JPEG", "MPO") else None
+        pixels = to_pixels(image)
+        if file:
+            _check_jpeg_scan(file)
+        return pixels, header
+
+
+def _check_jpeg_scan(file: IO[bytes]) -> None:
+    """Pillow paints the rest grey, without a word, when a camera has closed a half-sent JPEG with an end marker."""
+    file.seek(0)
+    try:
+        simplejpeg.decode_jpeg(file.read(), "gray", min_height=1, min_width=1, strict=True)  # At 1/8 size.
+    except ValueError as complaint:  # Most are harmless, such as of padding between segments.
+        if "premature end" in str(complaint).lower():
+            raise OSError("image file is truncated: its picture data ends early") from complaint
 
 
 def read_header(data: bytes | BinaryIO) -> ImageHeader:
@@ -54,13 +70,12 @@ def read_header(data: bytes | BinaryIO) -> ImageHeader:
 
 
 def _header(image: Image.Image) -> ImageHeader:
-    exif = image.getexif()
+    exif = exif_tags(image)
     orientation = exif.get(ExifTags.Base.Orientation)
     orientation = int(orientation) if orientation in range(1, 9) else 1
     swapped = orientation >= 5 and image.format != "TIFF"  # Pillow gives a TIFF's upright size.
-    details = exif.get_ifd(ExifTags.IFD.Exif)
-    stamp = details.get(ExifTags.Base.DateTimeOriginal)
-    offset = details.get(ExifTags.Base.OffsetTimeOriginal, "")
+    stamp = exif.get(ExifTags.Base.DateTimeOriginal)
+    offset = exif.get(ExifTags.Base.OffsetTimeOriginal, "")
     taken = (
         str(stamp).strip("\0 ").replace(":", "-", 2).replace(" ", "T") + str(offset).strip("\0 :") if stamp else None
     )

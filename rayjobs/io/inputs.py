@@ -14,8 +14,10 @@ from rayjobs.io.images import is_image
 from rayjobs.io.runs import RUN_FILE
 from rayjobs.io.storage import Entry
 
-GENERATED_FOLDERS = {"parts", "density", "overlays", "clips", "thumbnails"}  # Beside a run.json, these are ours.
-
+# What jobs write beside their run.json. The names are part of it, because users have folders called `clips` too.
+_GENERATED = re.compile(
+    r"/(?:(?:density|overlays|clips)/[^/]+-[0-9a-f]{12}(?:/\d+)?\.\w+|thumbnails/cluster-\d+\.jpg|parts/[^/]+\.parquet)$"
+)
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -32,20 +34,23 @@ class MediaListing:
         self.skipped = 0
         self._excluded = tuple(folder + "/" for folder in exclude)
         self._holds_run = lru_cache(1024)(lambda folder: storage.exists(storage.join(folder, RUN_FILE)))
-        self.examples = [_first(location) for location in self.inputs]  # One file of each input.
+        # On S3 a closing slash matters: `gate-1/` is a folder, while `gate-1` may be the start of `gate-10`.
+        self._spelled = [path + "/" * str(given).endswith("/") for path, given in zip(self.inputs, inputs, strict=True)]
+        self.examples = [_first(location) for location in self._spelled]  # One file of each input.
 
     def __iter__(self) -> Iterator[Entry]:
         self.skipped = 0
         seen = set()  # Hashes take a third of the memory of a million names.
-        for location in self.inputs:
+        for location in self._spelled:
             for entry in _files(location):
-                below_root = _names_below(location, entry.location)
+                below_root = _names_below(location.rstrip("/"), entry.location)
                 if hash(entry.location) in seen or self._is_ours(entry.location, below_root):
                     continue
                 seen.add(hash(entry.location))
                 # Hidden files are the thumbnails and "._" companions that desktops leave behind.
                 is_hidden = any(name.startswith(".") and name not in (".", "..") for name in below_root)
-                if (is_image(entry.location) or is_video(entry.location)) and not is_hidden:
+                is_media = is_image(entry.location) or is_video(entry.location)
+                if (is_media or entry.version == storage.FORBIDDEN) and not is_hidden:
                     yield entry
                 else:
                     self.skipped += 1
@@ -54,12 +59,11 @@ class MediaListing:
             raise JobError(f"no photos or videos in {', '.join(self.inputs[:3])}{others}")
 
     def _is_ours(self, location: str, below_root: list[str]) -> bool:
-        if location.startswith(self._excluded):
-            return True
-        return any(
-            name in GENERATED_FOLDERS and self._holds_run(location.rsplit("/", len(below_root) - depth)[0])
-            for depth, name in enumerate(below_root[:-1])
-        )
+        """A user who names a folder of generated pictures outright does get them."""
+        generated = _GENERATED.search(location)
+        if generated and generated[0].count("/") <= len(below_root):
+            return self._holds_run(location[: generated.start()]) or location.startswith(self._excluded)
+        return location.startswith(self._excluded)
 
 
 def _names_below(given: str, found: str) -> list[str]:
@@ -78,11 +82,12 @@ def _first(location: str) -> Entry:
 
 def _files(location: str) -> Iterator[Entry]:
     """Names are taken literally first, since real ones contain brackets."""
-    if entry := storage.stat(location):
+    entry = None if location.endswith("/") else storage.stat(location)
+    if entry:
         yield entry
     if entry and entry.size:  # Some S3 tools mark a folder with an empty object of its name.
         return
-    found = storage.walk(location)
+    found = storage.walk(location.rstrip("/") or "/", name_forbidden=True)
     if first := next(found, None):
         yield from chain([first], found)
     elif not entry:
@@ -92,7 +97,7 @@ def _files(location: str) -> Iterator[Entry]:
 def _matches_on_disk(pattern: str) -> Iterator[Entry]:
     for path in sorted(glob.iglob(pattern, recursive=True)):
         entry = storage.stat(path)
-        yield from [entry] if entry else storage.walk(path.rstrip("/"))
+        yield from [entry] if entry else storage.walk(path.rstrip("/"), name_forbidden=True)
 
 
 def _matches_on_s3(pattern: str) -> Iterator[Entry]:
@@ -101,7 +106,7 @@ def _matches_on_s3(pattern: str) -> Iterator[Entry]:
 
     prefix = _WILDCARD.split(pattern)[0]
     for entry in list_prefix(prefix):
-        if prefix == pattern or _matches(entry.location.split("/"), pattern.split("/")):
+        if prefix == pattern or _matches(entry.location.split("/"), pattern.rstrip("/").split("/")):
             yield entry
 
 

@@ -6,6 +6,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from threading import Lock
 from typing import Any, BinaryIO, TypeVar
@@ -130,7 +131,10 @@ def stat(location: str) -> Entry | None:
         return None
     except PermissionError:
         # An answer to HEAD has no body, so wrong keys look like a forbidden object. A listing tells them apart.
-        return next((entry for entry in _page(location, MaxKeys=1)[0] if entry.location == location), None)
+        for prefix in (location, location + "/"):  # A policy may allow listing only inside a folder.
+            with suppress(PermissionError):
+                return next((entry for entry in _page(prefix, MaxKeys=1)[0] if entry.location == location), None)
+        raise
 
 
 def _page(prefix: str, **paging: Any) -> tuple[list[Entry], str | None]:

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 from rayjobs.errors import StorageError
 
 S3_SCHEME = "s3://"
+FORBIDDEN = "forbidden"
 
 # Until S3 has answered once, silence more likely means a wrong address than an outage, so we give up soon.
 # A worker sets this as it starts, since its driver has had an answer.
@@ -104,17 +105,21 @@ def delete(location: str) -> None:
         Path(location).unlink(missing_ok=True)
 
 
-def walk(folder: str) -> Iterator[Entry]:
-    """Stream the files under a folder at any depth, in a stable order. A missing folder has none."""
+def walk(folder: str, name_forbidden: bool = False) -> Iterator[Entry]:
+    """Stream the files under a folder at any depth, in a stable order. A missing folder has none.
+
+    A subfolder that may not be read raises, or with `name_forbidden` is itself an entry, of version FORBIDDEN.
+    """
     if is_s3(folder):
         yield from _s3().list_prefix(folder.rstrip("/") + "/")
     elif os.path.isdir(folder):
-        yield from _walk_local(folder, frozenset())
+        yield from _walk_local(folder, (), name_forbidden)
 
 
-def _walk_local(folder: str, ancestors: frozenset[str]) -> Iterator[Entry]:
-    real = os.path.realpath(folder)
-    if real in ancestors:  # A link back up would list the same files without end.
+def _walk_local(folder: str, ancestors: tuple[str, ...], name_forbidden: bool) -> Iterator[Entry]:
+    real = os.path.join(os.path.realpath(folder), "")
+    # A link such as `latest` would list its files twice, and a link back up without end.
+    if real in ancestors or (real.startswith(ancestors) and os.path.islink(folder)):
         return
     try:
         with os.scandir(folder) as listing:
@@ -122,10 +127,13 @@ def _walk_local(folder: str, ancestors: frozenset[str]) -> Iterator[Entry]:
     except PermissionError:
         if os.path.basename(folder) in ("lost+found", "System Volume Information", ".Trashes"):
             return  # Every mounted disk has one, and only its administrator may look inside.
-        raise
+        if not (ancestors and name_forbidden):
+            raise
+        yield Entry(folder, 0, FORBIDDEN)
+        return
     for path, is_folder in children:
         if is_folder:
-            yield from _walk_local(path, ancestors | {real})
+            yield from _walk_local(path, (*ancestors, real), name_forbidden)
         else:
             yield _local_entry(path)
 

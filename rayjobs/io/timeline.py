@@ -15,15 +15,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rayjobs.errors import BadInputError
-from rayjobs.io.containers import creation_time, declared_size, indexed_size, open_video
+from rayjobs.io.containers import creation_time, declared_size, indexed_frames, indexed_size, open_video
 
 Integers = NDArray[np.int64]
 
 SPAN_FRAMES = 32  # Wanted frames, after which a span ends at the next key frame.
 NOT_SHOWN = -1
 
+_BLANK_TAIL_BYTES = 4096
 _NO_TIME = -(2**62)
-_MAX_REORDERING = 64  # Codecs allow 16 frames. A packet further from its place means that the clock restarted.
+_MAX_REORDERING = 64  # Frames. Codecs allow 16.
 _FORMATS_WITH_SHOWING_TIMES = ("mov", "matroska", "mpegts", "flv")
 
 
@@ -95,22 +96,29 @@ class Timeline:
 
 def read_timeline(file: BinaryIO) -> Timeline:
     """Read through a video once, refusing it if it is cut short."""
-    file.seek(0)
-    promised = declared_size(file.read(256))
+    promised = declared_size(file)
     size = file.seek(0, io.SEEK_END)
+    file.seek(max(promised - _BLANK_TAIL_BYTES, 0))
+    ends_blank = file.read(_BLANK_TAIL_BYTES) == bytes(_BLANK_TAIL_BYTES)
     with open_video(file) as (container, stream):
-        promised = max(promised, indexed_size(container, stream))
-        if promised > size:
-            raise BadInputError("truncated", f"the video is cut short: it has {size:,} of its {promised:,} bytes")
+        listed = indexed_frames(container, stream)
         facts = array("q")
-        is_cut = False
-        for packet in container.demux(stream):
-            if packet.size:
+        is_cut, reached = False, 0
+        for packet in container.demux():  # Sound too, since the cut may lie in it.
+            if not packet.size:
+                continue
+            is_cut, reached = packet.is_corrupt, max(reached, (packet.pos or 0) + packet.size)
+            if packet.stream_index == stream.index:
                 stamp = _NO_TIME if packet.pts is None else packet.pts
                 facts.extend((stamp, packet.size, packet.is_keyframe, packet.is_discard))
-                is_cut = packet.is_corrupt
+        if (promised := max(promised, indexed_size(container))) > size:
+            raise BadInputError("truncated", f"the video is cut short: it has {size:,} of its {promised:,} bytes")
         if is_cut:
             raise BadInputError("truncated", "the video is cut short in the middle of a frame")
+        if ends_blank and reached < 0.95 * promised:
+            raise BadInputError("truncated", "the video is cut short: it ends in zeros, as an unfinished download does")
+        if listed > len(facts) // 4:
+            raise BadInputError("undecodable", f"the video is damaged: {listed - len(facts) // 4} frames are missing")
         # AVI and the like store only the decoding order, which B-frames make differ from the showing order.
         stamps_are_true = not stream.codec_context.has_b_frames or container.format.name.startswith(
             _FORMATS_WITH_SHOWING_TIMES
@@ -129,9 +137,9 @@ def _number(
     if not is_shown.any():
         raise BadInputError("undecodable", "the video has no frames that can be decoded")
     usable = stamps[key_packets[0] :]
-    has_clock = usable.min() > _NO_TIME and (
-        np.abs(np.argsort(usable, kind="stable") - np.arange(len(usable))).max() <= _MAX_REORDERING
-    )
+    # A key frame is shown after all that is stored before it. If not, the clock stepped back, as in joined recordings.
+    keeps_order = stamps[is_shown] == np.maximum.accumulate(stamps[is_shown])
+    has_clock = usable.min() > _NO_TIME and keeps_order[is_key[is_shown] == 1].all()
     by_timestamp = bool(has_clock and stamps_are_true)
     if by_timestamp:
         is_shown &= stamps >= usable[0]

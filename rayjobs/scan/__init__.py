@@ -4,8 +4,8 @@
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crowd.engines import gpu_count
+from rayjobs.errors import JobError
 from rayjobs.io import storage
 from rayjobs.io.frames import Piece
 from rayjobs.io.inputs import MediaListing
-from rayjobs.io.runs import claim_run
+from rayjobs.io.runs import RUN_FILE, claim_run
 from rayjobs.io.storage import Entry
 from rayjobs.progress import OnProgress, Progress, ignore_progress
 from rayjobs.runtime import local_cpus, ray_session, wants_ray
@@ -109,7 +110,7 @@ def scan(
         _on_ray(listing, task, backlog, run_number, address, workers) if use_ray else _here(task, backlog, run_number)
     )
     if has_work:
-        with closing(tallies):  # type: ignore[type-var]
+        with _released_if_fruitless(task.out), closing(tallies):
             _report(tallies, backlog, label, on_progress)
     rows = journal.read_rows(task.out, task.columns)
     public = rows.column_names[: -len(journal.BOOKKEEPING)]
@@ -126,13 +127,25 @@ def scan(
     )
 
 
+@contextmanager
+def _released_if_fruitless(out: str) -> Iterator[None]:
+    """A run that failed before its first row must not bind the folder to the settings that made it fail."""
+    try:
+        yield
+    except Exception:
+        with suppress(JobError, OSError):
+            if journal.is_empty(out):
+                storage.delete(storage.join(out, RUN_FILE))
+        raise
+
+
 def _work_worth_ray(task: ScanTask) -> float:
     if task.gpu is not False and (gpus := gpu_count()):
         return RAY_WORK_PER_GPU / gpus
     return RAY_WORK_PER_CPU * min(local_cpus(), CPUS_ONE_PROCESS_CAN_FILL)
 
 
-def _here(task: ScanTask, backlog: _Backlog, run_number: int) -> Iterator[Tally]:
+def _here(task: ScanTask, backlog: _Backlog, run_number: int) -> Generator[Tally]:
     has_gpu = gpu_count() > 0 if task.gpu is None else task.gpu
     with closing(Worker(task, Machine(local_cpus(), has_gpu, backlog.is_one_photo), run_number)) as worker:
         yield from worker.scan(backlog)
@@ -140,7 +153,7 @@ def _here(task: ScanTask, backlog: _Backlog, run_number: int) -> Iterator[Tally]
 
 def _on_ray(
     listing: MediaListing, task: ScanTask, backlog: _Backlog, run_number: int, address: str | None, workers: int | None
-) -> Iterator[Tally]:
+) -> Generator[Tally]:
     with ray_session(address) as cluster:
         from rayjobs.scan.pool import scan_on_ray
 

@@ -43,6 +43,10 @@ def _write_part(out: str, table: pa.Table) -> None:
     write_parquet(storage.join(out, "parts", f"{uuid.uuid4().hex}.parquet"), table)
 
 
+def is_empty(out: str) -> bool:
+    return next(storage.walk(storage.join(out, "parts")), None) is None
+
+
 def _read_parts(out: str, schema: pa.Schema) -> tuple[list[str], pa.Table]:
     while True:
         parts = [part.location for part in storage.walk(storage.join(out, "parts"))]

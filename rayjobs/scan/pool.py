@@ -7,6 +7,7 @@ import asyncio
 import logging
 import pickle
 import threading
+import warnings
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import count
@@ -174,4 +175,5 @@ def _configure(context: Any) -> None:
     context.enable_progress_bars = False
     context.print_on_execution_start = False
     context.execution_options.preserve_order = False
+    warnings.filterwarnings("ignore", "The maximum number of concurrent tasks")  # Of a job with few shards.
     logging.getLogger("ray.data").setLevel(logging.ERROR)

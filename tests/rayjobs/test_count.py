@@ -77,6 +77,13 @@ def test_other_settings_are_refused_by_name(tmp_path, run_cli, write_photos):
     assert "fps was 1.0, now 2.0" in result.stderr
 
 
+def test_a_failed_start_does_not_bind_the_folder(tmp_path, run_cli, write_photos, monkeypatch):
+    monkeypatch.setattr("crowd.engines.gpu_count", lambda: 0)
+    command = ["count", *write_photos(tmp_path / "in", 1), "--out", tmp_path / "out"]
+    assert "needs an NVIDIA GPU" in run_cli(*command, "--engine", "cuda").stderr
+    assert run_cli(*command).exit_code == 0
+
+
 def test_one_photo_prints_its_count(shared_data, run_cli):
     result = run_cli("count", shared_data / "crowd/ShanghaiTech/part_A_final/test_data/images/IMG_1.jpg")
     assert float(result.stdout) == pytest.approx(246.89, rel=0.02)

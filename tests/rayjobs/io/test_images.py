@@ -90,6 +90,20 @@ def test_a_cut_file_is_refused(kind, kept):
         decode_image(data[: int(len(data) * kept)])
 
 
+def test_half_a_jpeg_with_an_end_marker_is_refused():
+    data = encode(Image.effect_noise((96, 64), 50).convert("RGB"), "JPEG")
+    with pytest.raises(BadInputError, match="truncated"):
+        decode_image(data[: len(data) // 2] + data[-2:])
+    assert decode_image(data[:-2] + bytes(9) + data[-2:]).shape == (64, 96, 3)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("exif", [bytes(20), b"II*"], ids=["zeros", "short"])
+def test_broken_exif_does_not_spoil_the_picture(kind, exif):
+    data = encode(Image.fromarray(PICTURE), kind, exif=b"Exif\0\0" + exif, dpi=(72, 72))
+    assert looks_like(decode_image(data), PICTURE)
+
+
 @pytest.mark.parametrize("side", [16_000, 100_000])
 def test_a_huge_image_is_refused_from_its_header(side):
     data = bytearray(encode(Image.new("L", (1, 1)), "PNG"))

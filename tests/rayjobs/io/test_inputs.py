@@ -1,3 +1,5 @@
+import os
+
 import boto3
 import pytest
 
@@ -36,10 +38,10 @@ def test_other_files_are_tallied(root):
 
 
 def test_results_are_never_input(root):
-    for name in ["out/run.json", "out/overlays/1.jpg", "out/mine.jpg", "a/overlays/mine.jpg"]:
+    for name in ["out/run.json", "out/overlays/1-jpg-0123456789ab.jpg", "out/mine.jpg", "out/clips/mine.mp4"]:
         storage.write_bytes(f"{root}/{name}", b"x")
-    assert set(names(root, "")) - set(FILES) == {"out/mine.jpg", "a/overlays/mine.jpg"}
-    assert names(root, "out") == names(root, "ou*") == ["out/mine.jpg"]
+    assert set(names(root, "")) - set(FILES) == {"out/mine.jpg", "out/clips/mine.mp4"}
+    assert names(root, "out") == names(root, "ou*") == ["out/clips/mine.mp4", "out/mine.jpg"]
 
 
 def test_nothing_to_read_is_an_error(root):
@@ -49,10 +51,23 @@ def test_nothing_to_read_is_an_error(root):
         names(root, "notes.txt")
 
 
-def test_a_link_loop_ends(tmp_path):
-    (tmp_path / "1.jpg").write_bytes(b"x")
+def test_links_list_no_file_twice(tmp_path):
+    storage.write_bytes(f"{tmp_path}/2027/1.jpg", b"x")
     (tmp_path / "again").symlink_to(tmp_path)
-    assert names(str(tmp_path), "") == ["1.jpg"]
+    (tmp_path / "1-latest").symlink_to("2027")
+    assert names(str(tmp_path), "") == ["2027/1.jpg"]
+
+
+def test_a_forbidden_subfolder_is_listed_to_become_a_row(tmp_path, monkeypatch):
+    def scandir(folder, scandir=os.scandir):
+        if str(folder).endswith("private"):  # Permissions would not stop root.
+            raise PermissionError
+        return scandir(folder)
+
+    for name in ("private/1.jpg", "z.jpg"):
+        storage.write_bytes(f"{tmp_path}/{name}", b"x")
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert names(str(tmp_path), "") == ["private", "z.jpg"]
 
 
 def test_s3_pages_folder_markers_and_key_prefixes(s3):
@@ -61,3 +76,5 @@ def test_s3_pages_folder_markers_and_key_prefixes(s3):
         client.put_object(Bucket=s3.removeprefix("s3://"), Key=key, Body=b"")
     assert len(names(s3, "")) == 1005
     assert len(names(s3, "cam-100")) == 5
+    with pytest.raises(JobError, match="no files"):
+        names(s3, "cam-100/")

@@ -96,13 +96,39 @@ def test_joined_recordings_whose_clock_restarts(tmp_path, write_video):
 
 
 @pytest.mark.parametrize(
-    ("name", "muxer"), [("a.mp4", {}), ("b.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {})]
+    ("name", "options", "filler"),
+    [
+        ("a.mp4", H264, b""),
+        ("index-first.mp4", H264 | {"muxer": {"movflags": "faststart"}}, b""),
+        ("a.mkv", H264, b""),
+        ("a.avi", H264, b""),
+        ("a.wmv", CLIPS["old.wmv"], b""),
+        ("preallocated.mkv", H264, b"\0"),
+        ("preallocated.avi", H264, b"\0"),
+    ],
 )
-def test_a_truncated_video_is_one_failure(tmp_path, write_video, name, muxer):
-    path = write_video(tmp_path / name, frames=300, muxer=muxer, **H264)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+def test_a_truncated_video_is_one_failure(tmp_path, write_video, name, options, filler):
+    path = write_video(tmp_path / name, frames=300, **options)
+    third = path.stat().st_size // 3
+    path.write_bytes(path.read_bytes()[:-third] + filler * third)
     (failure,) = read(path, 1)
     assert "cut short" in failure.cause
+
+
+def test_an_avi_with_a_hole_gives_no_shifted_times(tmp_path, write_video):
+    path = write_video(tmp_path / "a.avi", codec="mjpeg")
+    data = bytearray(path.read_bytes())
+    data[20_000:30_000] = bytes(10_000)
+    path.write_bytes(data)
+    (failure,) = read(path, 1)
+    assert "frames are missing" in failure.cause
+
+
+def test_a_small_step_back_of_the_clock_loses_no_frame(tmp_path, write_video):
+    halves = [write_video(tmp_path / f"{start}.ts", stamps=range(start, start + 48), **H264) for start in (10, 48)]
+    (tmp_path / "joined.ts").write_bytes(b"".join(half.read_bytes() for half in halves))
+    found = [frame.pixels for frame in read(tmp_path / "joined.ts", None)]
+    assert np.array_equal(found, decode_plainly(tmp_path / "joined.ts"))
 
 
 def test_damage_fails_frames_until_the_next_key_frame(tmp_path, write_video):
