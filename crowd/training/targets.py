@@ -10,7 +10,8 @@ def _shares(centres_px: Tensor, lengths: Tensor, canvas: int, sigma_px: float) -
     """(B, N, canvas): how each head spreads along one axis. Each row sums to one within its crop's length."""
     positions = torch.arange(canvas, device=centres_px.device) + 0.5
     exponent = -0.5 * ((positions - centres_px[..., None]) / sigma_px) ** 2
-    shares = exponent.masked_fill(positions > lengths[:, None, None], -torch.inf).softmax(-1)
+    outside = positions > lengths.clamp(min=1)[:, None, None]  # An empty crop would otherwise divide 0 by 0.
+    shares = exponent.masked_fill(outside, -torch.inf).softmax(-1)
     return shares.masked_fill(shares < 1e-12, 0)  # Their products would be subnormal, which is slow on many CPUs.
 
 

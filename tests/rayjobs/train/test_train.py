@@ -12,6 +12,8 @@ from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
 import crowd
+from crowd.config import ModelConfig
+from crowd.networks import build, save_network
 from rayjobs.errors import JobError, SettingsError
 from rayjobs.io.labels import read_labelled
 from rayjobs.io.models import fetch_model
@@ -121,17 +123,17 @@ def test_a_budget_leaves_time_for_the_last_validation(monkeypatch, validation_se
     assert now + validation_seconds == 100
 
 
-@pytest.mark.parametrize(
-    ("settings", "cause"),
-    [
-        ({"lambda_h": 1e30, "loss": "squared"}, "step . of stage 1: the loss is not finite"),
-        ({"output": "relu", "loss": "squared", "learning_rate": 30}, "predicts a constant"),
-    ],
-    ids=["infinite", "constant"],
-)
-def test_a_diverged_run_stops_and_says_why(make_job, settings, cause):
-    with pytest.raises(DivergedError, match=cause):
-        train(make_job(optimiser="sgd", clip_norm=0, warmup=0, freeze_norm=True, **settings))
+def test_a_loss_that_is_not_finite_stops_the_run(make_job):
+    with pytest.raises(DivergedError, match=r"step . of stage 1: the loss is not finite"):
+        train(make_job(optimiser="sgd", clip_norm=0, warmup=0, lambda_h=1e30, loss="squared"))
+
+
+def test_a_network_that_predicts_a_constant_stops_the_run(make_job, tmp_path):
+    network = build(ModelConfig(branches="high", output="relu"))
+    torch.nn.init.constant_(network.stages[0].hr_out.bias, -100)  # As a step that is too large leaves it.
+    (tmp_path / "dead.safetensors").write_bytes(save_network(network, network.config).data)
+    with pytest.raises(DivergedError, match="step 3 of stage 1: the network predicts a constant"):
+        train(make_job(init=str(tmp_path / "dead.safetensors")))
 
 
 def test_the_papers_recipe_trains_the_papers_network(crowds, tmp_path):
