@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,10 +42,11 @@ class Section:
             if default is None:
                 raise self.error(f"has no `{key}`")
             return [default]
-        try:
-            return [float(part) for part in self.options[key].strip(",").split(",")]
-        except ValueError:
-            raise self.error(f"has `{key}={self.options[key]}`, which is not a number") from None
+        with suppress(ValueError):
+            numbers = [float(part) for part in self.options[key].strip(",").split(",")]
+            if all(abs(number) < 2**31 for number in numbers):
+                return numbers
+        raise self.error(f"has `{key}={self.options[key]}`, which is not a number")
 
     def integer(self, key: str, default: int | None = None) -> int:
         return int(self.numbers(key, default)[0])

@@ -1,10 +1,8 @@
 """Detectors from and to bytes. A family's library is imported only when it is asked for."""
 
 import io
-import pickle
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import safetensors.torch
@@ -23,7 +21,7 @@ from detection.saved import SavedDetector
 
 COCO_91: list[str] = FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"]  # Background first, and with gaps.
 COCO_80 = [name for name in COCO_91[1:] if name != "N/A"]
-SIZE_NOTE = "# Adapted by headcount at a long side of "
+NOTE = "# Adapted by headcount to find {} at a long side of {}\n"  # A cfg has no place for either.
 
 
 def _build(spec: DetectorSpec) -> Detector:
@@ -54,13 +52,15 @@ def _save(spec: DetectorSpec, network: torch.nn.Module) -> SavedDetector:
     )
 
 
-def _class_names(number: int, names: Sequence[str] | None, coco: Sequence[str], label: str) -> tuple[str, ...]:
+def _class_names(
+    number: int, names: Sequence[str] | None, coco: Sequence[str], label: str, first: int
+) -> tuple[str, ...]:
     """Weights hold no names. Unless some are given, the number of classes tells COCO; else they go by index."""
     if names is not None:
         if len(names) != number:
             raise DetectionError(f"the detector has {number} classes, but its names file lists {len(names)}")
         return tuple(names)
-    return tuple(coco if number == len(coco) else [label] if number == 1 else map(str, range(number)))
+    return tuple(coco if number == len(coco) else [label] if number == 1 else map(str, range(first, first + number)))
 
 
 def darknet_classes(cfg: str) -> int:
@@ -68,11 +68,11 @@ def darknet_classes(cfg: str) -> int:
 
 
 def from_darknet(cfg: str, weights: bytes, names: Sequence[str] | None, label: str) -> SavedDetector:
-    classes = _class_names(darknet_classes(cfg), names, COCO_80, label)
-    spec = DetectorSpec(family="yolo", architecture=cfg, classes=classes, label=label)
-    if noted := re.match(SIZE_NOTE + r"(\d+)", cfg):
-        spec = replace(spec, size=int(noted[1]))
-    detector = Yolo(spec)
+    classes = _class_names(darknet_classes(cfg), names, COCO_80, label, first=0)
+    adapted: dict[str, Any] = {"label": label}
+    if noted := re.match(NOTE.format("(.+)", r"(\d+)").strip(), cfg):
+        adapted = {"label": noted[1], "size": int(noted[2]), "tuned": True}
+    detector = Yolo(DetectorSpec(family="yolo", architecture=cfg, classes=classes, **adapted))
     detector.network.read_weights(weights)
     return _save(detector.spec, detector.network)
 
@@ -83,9 +83,11 @@ def to_darknet(saved: SavedDetector) -> tuple[str, bytes]:
     if not isinstance(detector, Yolo):
         raise DetectionError("only a YOLO can be written as Darknet weights")
     side = saved.spec.size + -saved.spec.size % max(detector.network.strides.values())
-    cfg = re.sub(rf"(?im)^([ \t]*(width|height|letter_box)[ \t]*=|{SIZE_NOTE}).*\n", "", saved.spec.architecture)
+    cfg = re.sub(
+        r"(?im)^([ \t]*(width|height|letter_box)[ \t]*=|# Adapted by headcount).*\n", "", saved.spec.architecture
+    )
     cfg = re.sub(r"(?im)^[ \t]*\[net(work)?\]", f"[net]\nwidth={side}\nheight={side}\nletter_box=1", cfg, count=1)
-    return f"{SIZE_NOTE}{saved.spec.size}\n{cfg}", detector.network.write_weights()
+    return NOTE.format(saved.spec.label, saved.spec.size) + cfg, detector.network.write_weights()
 
 
 def from_state_dict(data: bytes, names: Sequence[str] | None, label: str) -> SavedDetector:
@@ -96,17 +98,17 @@ def from_state_dict(data: bytes, names: Sequence[str] | None, label: str) -> Sav
         state = (
             safetensors.torch.load(data) if is_safetensors else torch.load(io.BytesIO(data), "cpu", weights_only=True)
         )
-    except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError, safetensors.SafetensorError) as error:
+    except Exception as error:  # An unpickler that is fed other bytes raises whatever it trips over.
         raise DetectionError(
             "it is damaged, or holds more than tensors and is unsafe to load: save model.state_dict() alone"
         ) from error
     if not isinstance(state, Mapping):
         raise DetectionError("it is not a state dict")
     state = next((state[key] for key in ("model", "state_dict", "model_state_dict") if key in state), state)
-    # Data-parallel training prefixes every name. Files from before torchvision 0.13 need their metadata left out.
+    # Data-parallel training prefixes every name. Without its metadata, torchvision converts old layer names.
     state = {str(name).removeprefix("module."): tensor for name, tensor in dict(state).items()}
     architecture = architecture_of(state)
-    classes = ("background", *_class_names(len(state[CLASSIFIER]) - 1, names, COCO_91[1:], label))
+    classes = ("background", *_class_names(len(state[CLASSIFIER]) - 1, names, COCO_91[1:], label, first=1))
     spec = DetectorSpec(family="faster-rcnn", architecture=architecture, classes=classes, label=label)
     return _save(spec, _filled(spec, state).network)
 

@@ -20,6 +20,7 @@ from rayjobs.io.labels.folder import Folder
 from rayjobs.io.labels.splits import Split, split_named, split_of_path, splits_serving
 
 MIN_VISIBILITY = 0.25
+MAX_MOT_FRAME = 1_000_000  # Nine hours at 30 frames a second.
 MOT_CLASSES = {"person": 1, "car": 3, "bicycle": 4, "motorcycle": 5}
 KITTI_CLASSES = {"person": "pedestrian"}
 # A detection on these is not held against the detector. KITTI does so for the first of each.
@@ -118,8 +119,10 @@ def _mot_rows(location: str) -> Iterator[tuple[int, list[float]]]:
             continue
         has_begun = True
         row = _numbers(location, line, cells)
-        if not 6 <= len(row) <= 10 or not row[0].is_integer() or not 1 <= row[0] <= 1e7 or min(row[4:6]) < 0:
-            raise DocumentError(location, f"line {line} is not 'frame (from 1), id, left, top, width, height, ...'")
+        if not 6 <= len(row) <= 10 or not row[0].is_integer() or not 1 <= row[0] <= MAX_MOT_FRAME or min(row[4:6]) < 0:
+            raise DocumentError(
+                location, f"line {line} is not 'frame (from 1 to a million), id, left, top, width, height, ...'"
+            )
         yield line, row
 
 
