@@ -23,9 +23,12 @@ _SIGNS = np.frombuffer(hashlib.shake_128(b"headcount").digest(_ROWS * _COLUMNS),
 
 _BLACK, _DARK = 12, 40
 _NO_DETAIL, _FAINT_DETAIL = 1.2, 5.0
+_STANDS_OUT, _PRINT = 12, 235
+_LEAST_SCENE = 0.015  # Of the picture.
 
 _IDENTICAL = 0.02
-_NEARLY_IDENTICAL = 0.25  # A frozen picture encoded again wavers by less; sensor noise that survives a codec, by more.
+_NEARLY_IDENTICAL = 0.25  # A frozen picture encoded again wavers by less, but so may a dim or a seated crowd.
+_SETTLED = 0.1  # Only the frozen one keeps coming back this near to what it was a second or two before.
 _KEY_FRAME = 2.0
 _OCCUPIED = 3  # People.
 _FROZEN_STEPS, _FROZEN_S = 2, 3.0
@@ -40,19 +43,27 @@ class Glance:
 
 def miniature(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
     """A (36, 64) grey picture of an (H, W, 3) frame, at a cost that hardly depends on the frame's size."""
+    samples = _samples(pixels).reshape(_ROWS, _SAMPLES, -1).sum(axis=1, dtype=np.uint16)
+    return np.asarray(samples.reshape(_ROWS, _COLUMNS, -1).sum(axis=2, dtype=np.float32) / (3 * _SAMPLES**2))
+
+
+def _samples(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """(144, 256, 3): sixteen pixels for each cell of the miniature."""
     rows, columns = (
         (2 * np.arange(cells * _SAMPLES) + 1) * length // (2 * cells * _SAMPLES)
         for cells, length in zip((_ROWS, _COLUMNS), pixels.shape, strict=False)
     )
-    samples = pixels[rows].take(columns, axis=1).reshape(_ROWS, _SAMPLES, -1).sum(axis=1, dtype=np.uint16)
-    return np.asarray(samples.reshape(_ROWS, _COLUMNS, -1).sum(axis=2, dtype=np.float32) / (3 * _SAMPLES**2))
+    return pixels[rows].take(columns, axis=1)
 
 
 def glance(pixels: NDArray[np.uint8]) -> Glance:
     """Judge one (H, W, 3) frame, and take its fingerprint."""
     grey = miniature(pixels)
     sketch = (grey.ravel() * _SIGNS).reshape(-1, FINGERPRINT_LENGTH).sum(axis=0) / np.sqrt(grey.size)
-    return Glance(_judge(grey), sketch.astype("<f4").tobytes())
+    feed = _judge(grey)
+    if feed != "live" and _holds_a_scene(pixels, grey):
+        feed = "live"
+    return Glance(feed, sketch.astype("<f4").tobytes())
 
 
 def _judge(grey: NDArray[np.float32]) -> Feed:
@@ -65,9 +76,26 @@ def _judge(grey: NDArray[np.float32]) -> Feed:
     return "covered" if blank else "live"
 
 
+def _holds_a_scene(pixels: NDArray[np.uint8], grey: NDArray[np.float32]) -> bool:
+    """Whether a small part of a blank picture is real, as under a street lamp or below a plain sky.
+
+    Print is thin strokes of full white or colour, perhaps in a box. A scene fills whole cells with middle tones.
+    """
+    cells = _samples(pixels).reshape(_ROWS, _SAMPLES, _COLUMNS, _SAMPLES, 3)
+    stands_out = np.abs(cells.mean(axis=4) - np.median(grey)) > _STANDS_OUT
+    filled = (stands_out.mean(axis=(1, 3)) >= 0.75) & (cells.max(axis=(1, 3, 4)) < _PRINT)
+    inside = filled[1:, 1:] & filled[:-1, :-1] & filled[1:, :-1] & filled[:-1, 1:]
+    detailed = _contrast(grey) > max(_FAINT_DETAIL / 2, 3 * _detail(grey))  # Well above the picture's own noise.
+    return bool((inside & detailed).mean() >= _LEAST_SCENE)
+
+
+def _contrast(grey: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Of each 2 x 2 cells, leaving out a smooth gradient, such as light through a cover."""
+    return np.asarray(np.abs(np.diff(np.diff(grey, axis=0), axis=1)) / 2)
+
+
 def _detail(grey: NDArray[np.float32]) -> float:
-    """Local contrast that is not a smooth gradient, such as light through a cover."""
-    return _high(np.abs(np.diff(np.diff(grey, axis=0), axis=1))) / 2
+    return _high(_contrast(grey))
 
 
 def _high(values: NDArray[np.float32]) -> float:
@@ -87,15 +115,37 @@ def find_frozen(
     fingerprints: (N, 16), NaN where there is no picture. seconds: NaN where unknown. follows: whether a frame comes
     from the same camera as the one before it.
     """
-    change = np.full(len(counts), np.inf)
-    change[1:] = np.sqrt(sum(np.diff(column) ** 2 for column in fingerprints.T))
-    change[~follows] = np.inf
+    change = np.where(follows, _change(fingerprints, 1), np.inf)
+    steps_s = np.diff(seconds)
+    steps_s = steps_s[steps_s > 0]
+    frames_a_second = max(1, round(1 / np.median(steps_s))) if len(steps_s) else 1
+    settled = np.fmin(*(_change(fingerprints, lag * frames_a_second) for lag in (1, 2))) < _SETTLED
+
     # A codec leaves an empty square almost unchanged too, but people never stand that still.
-    still = change < np.where(counts >= _OCCUPIED, _NEARLY_IDENTICAL, _IDENTICAL)
+    limit = np.where(counts >= _OCCUPIED, _NEARLY_IDENTICAL, _IDENTICAL)
+    # The strict limit finds a freeze that begins within a long, nearly still stretch.
+    return _frozen_runs(change < limit, change, settled, seconds) | _frozen_runs(
+        change < _IDENTICAL, change, settled, seconds
+    )
+
+
+def _change(fingerprints: NDArray[np.float32], lag: int) -> NDArray[np.float64]:
+    """How far each frame is from the one `lag` before it."""
+    change = np.full(len(fingerprints), np.inf)
+    change[lag:] = np.sqrt(sum((column[lag:] - column[:-lag]) ** 2 for column in fingerprints.T))
+    return change
+
+
+def _frozen_runs(
+    still: NDArray[np.bool_], change: NDArray[np.float64], settled: NDArray[np.bool_], seconds: NDArray[np.float64]
+) -> NDArray[np.bool_]:
+    """The runs of `still` frames that are long enough and mostly `settled`."""
     still[:-1] |= still[1:] & (change[:-1] < _NEARLY_IDENTICAL)  # An encoder refines a picture before it rests.
     still[1:-1] |= still[:-2] & still[2:] & (change[1:-1] < _KEY_FRAME)
 
     starts, stops = runs(still)
     too_short = (stops - starts < _FROZEN_STEPS) | (seconds[stops - 1] - seconds[starts - 1] < _FROZEN_S)
-    still[still] = np.repeat(~too_short, stops - starts)
+    settled_before = np.append(0, settled.cumsum())
+    drifts = 2 * (settled_before[stops] - settled_before[starts]) < stops - starts
+    still[still] = np.repeat(~too_short & ~drifts, stops - starts)
     return still
