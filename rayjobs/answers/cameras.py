@@ -51,10 +51,18 @@ class Cameras:
         return source if is_video(source) else source.rpartition("/")[0] or "/"
 
     def start_s(self, key: KeyFacts, recorded: datetime | None) -> float | None:
-        """Seconds since 1970, from the key, else from the time `recorded` in the file, else from a bare date."""
-        exact = self.pattern is not None and self.pattern.has_time_of_day
-        time = (key.time or recorded) if exact else (recorded or key.time)
-        return None if time is None or time.year not in _REAL_YEARS else epoch_seconds(time, time_zone(self.timezone))
+        """Seconds since 1970, from the key, else from the time `recorded` in the file, else from a bare date.
+
+        A key that names only the hour or the minute yields to a recorded time within it.
+        """
+        keyed_s, recorded_s = (
+            epoch_seconds(time, time_zone(self.timezone)) if time and time.year in _REAL_YEARS else None
+            for time in (key.time, recorded)
+        )
+        if self.pattern is None or keyed_s is None or recorded_s is None:
+            return keyed_s or recorded_s
+        refines = not self.pattern.has_time_of_day or 0 <= recorded_s - keyed_s < self.pattern.precision_s
+        return recorded_s if refines else keyed_s
 
     def annotate(self, rows: pa.Table) -> pa.Table:
         """Add `camera` and `captured_at` to a scan's rows, which have `recorded` in ISO 8601."""

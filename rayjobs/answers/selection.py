@@ -118,7 +118,8 @@ class WindowFilter:
         if start_s is None:
             return None
         longest_s = max(_LONGEST_VIDEO_S, entry.size / _LEAST_BYTES_PER_S) if is_video(entry.location) else 0
-        surely, possibly = self._window.overlaps(start_s, 0), self._window.overlaps(start_s, longest_s)
+        surely = self._window.overlaps(start_s, 0) and self._window.overlaps(start_s + pattern.precision_s, 0)
+        possibly = self._window.overlaps(start_s, pattern.precision_s + longest_s)
         return surely if surely == possibly else None
 
     def _by_header(self, entry: Entry, found: Probe | None) -> bool:

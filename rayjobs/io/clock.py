@@ -19,6 +19,7 @@ _DIRECTIVES = {
     "%s": r"\d{10}(?:\d{3})?",
 }
 _TOKEN = re.compile(r"%.?|\{[^{}]*\}|\*+|.", re.DOTALL)
+_PRECISION_S = {"%s": 0, "%S": 0, "%M": 60, "%H": 3600, "%I": 3600}
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
@@ -50,6 +51,8 @@ class KeyPattern:
         if "%I" in fields and "%p" not in fields:
             raise SettingsError(f"the pattern {pattern!r} has the 12-hour %I without %p")
         self.has_time_of_day = bool(fields & {"%H", "%I", "%s"})
+        # How much later than its key's time of day a file may begin: an hour, in a folder for each hour.
+        self.precision_s = min((_PRECISION_S[field] for field in fields & _PRECISION_S.keys()), default=0)
 
     def _translate(self, token: str) -> str:
         if token == "{camera}" or token in _DIRECTIVES:

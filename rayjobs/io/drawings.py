@@ -2,8 +2,9 @@
 
 import logging
 import math
+import posixpath
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -36,9 +37,10 @@ def to_points(value: ArrayLike) -> Points:
     return tuple((x, y) for x, y in points.tolist())
 
 
-def from_labelme(document: dict[str, Any]) -> list[Drawing]:
-    """Polygons, rectangles and circles, each named by its label."""
-    picture = str(document.get("imagePath") or "")
+def from_labelme(document: dict[str, Any], file: str) -> list[Drawing]:
+    """Polygons, rectangles and circles, each named by its label. The picture's path is relative to `file`."""
+    relative = str(document.get("imagePath") or "").replace("\\", "/")
+    picture = posixpath.normpath(posixpath.join(posixpath.dirname(file), relative))
     size = _size(document.get("imageWidth"), document.get("imageHeight"))
     zones = []
     for shape in document["shapes"]:
@@ -72,7 +74,8 @@ def _cvat_zones(
     zones = []
     for labelled, shape in shapes:
         extras = {extra.get("name", "").lower(): (extra.text or "").strip() for extra in shape.iterfind("attribute")}
-        name = extras.get("name") or labelled.attrib["label"].strip()
+        label = labelled.attrib["label"].strip()
+        name = label if _is_ignored(label) else extras.get("name") or label
         if shape.tag == "polygon":
             points = np.array(to_points([pair.split(",") for pair in shape.attrib["points"].split(";")]))
         elif shape.tag == "box":
@@ -88,7 +91,19 @@ def _cvat_zones(
             points = centre + (points - centre) @ [[math.cos(turn), math.sin(turn)], [-math.sin(turn), math.cos(turn)]]
         # CVAT writes an attribute's default, 0, on every shape for which none was typed.
         zones.append(Zone(name, to_points(points), float(extras.get("area_m2") or 0) or None, size))
-    return zones
+    return [replace(zone, area_m2=_whole_area(zone.name, zones)) for zone in zones]
+
+
+def _whole_area(name: str, zones: list[Zone]) -> float | None:
+    """Shapes of one name are one zone, and each gives its own area."""
+    areas = [zone.area_m2 for zone in zones if zone.name == name]
+    if any(areas) and not all(areas):
+        raise ValueError(f"only some of the shapes named {name!r} have an area_m2: give each its own")
+    return sum(filter(None, areas)) or None
+
+
+def _is_ignored(label: str) -> bool:
+    return label.lower().startswith("ignore")
 
 
 def _pairs(shape: Element, *names: str) -> np.ndarray:
@@ -105,6 +120,6 @@ def _size(width: Any, height: Any) -> tuple[float, float] | None:
 
 def _drawings(picture: str, zones: list[Zone]) -> list[Drawing]:
     """One drawing, or none for a picture that was left blank."""
-    ignored = tuple(zone for zone in zones if zone.name.lower().startswith("ignore"))
+    ignored = tuple(zone for zone in zones if _is_ignored(zone.name))
     layout = Layout(tuple(zone for zone in zones if zone not in ignored), ignored)
     return [Drawing(picture.replace("\\", "/"), layout)] if zones else []

@@ -27,6 +27,8 @@ class SourceGlob:
         glob, source = self._glob, source.lower()
         if self._longest_literal not in source:
             return False
+        if camera is not None and glob.isdigit():  # Camera 06 is not the folder of June.
+            return glob == camera
         bounded = f"/{glob.lstrip('/')}/"
         if bounded in f"/{source}/" or f"{source.rpartition('.')[0]}/".endswith(bounded):
             return True

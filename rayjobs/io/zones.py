@@ -19,6 +19,7 @@ from rayjobs.io import storage
 from rayjobs.io.documents import MIB, read_limited, read_xml
 from rayjobs.io.drawings import Drawing, from_cvat, from_labelme, to_points
 from rayjobs.io.globs import SourceGlob
+from rayjobs.io.runs import RUN_FILE
 
 MAX_BYTES = 64 * MIB  # LabelMe embeds the picture.
 MAX_CORNERS = 20_000  # For one camera.
@@ -72,7 +73,7 @@ def read_zones(location: str) -> ZonePlan:
         files = [location]
     else:
         found = (entry.location for entry in storage.walk(location))
-        files = sorted(file for file in found if file.lower().endswith((".json", ".xml")))
+        files = sorted(file for file in found if _may_hold_zones(file.removeprefix(location)))
     entries, drawings = [], []
     for file in files:
         with _naming(file):
@@ -89,6 +90,12 @@ def read_zones(location: str) -> ZonePlan:
             if sum(len(zone.polygon) for zone in entry.layout.zones + entry.layout.ignore) > MAX_CORNERS:
                 raise ValueError(f"{entry.glob.text!r} has more than {MAX_CORNERS:,} corners")
     return ZonePlan(location, tuple(sorted(entries, key=lambda entry: (len(entry.glob.text), entry.glob.text))))
+
+
+def _may_hold_zones(below_folder: str) -> bool:
+    """LabelMe saves beside the pictures, where `cli frames` keeps its own record and desktops hide theirs."""
+    is_other = "/." in below_folder or posixpath.basename(below_folder) == RUN_FILE
+    return below_folder.lower().endswith((".json", ".xml")) and not is_other
 
 
 @contextmanager
@@ -110,7 +117,7 @@ def _load(file: str) -> dict[str, Any] | list[Drawing]:
     document = json.loads(read_limited(file, MAX_BYTES), object_pairs_hook=_without_repeats)
     if not isinstance(document, dict):
         raise ValueError('expected {"<glob of sources>": {"zones": {"<name>": {"polygon": [[x, y], ...]}}}}')
-    return from_labelme(document) if isinstance(document.get("shapes"), list) else document
+    return from_labelme(document, file) if isinstance(document.get("shapes"), list) else document
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -227,6 +227,20 @@ def test_exif_and_container_times_select_files(kit, tmp_path):
         count(replace(job, since="2026-01-01", until=None))
 
 
+def test_exif_gives_the_minutes_in_a_folder_for_each_hour(kit, tmp_path):
+    for seed, stamp in enumerate(("2025:06:30 18:10:00", "2025:06:30 18:40:05", "2009:01:01 00:00:00")):
+        exif = Image.Exif()
+        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = stamp
+        kit.photo(tmp_path / f"gate/2025/06/30/18/{seed}.jpg", seed, exif=exif)
+    job = CountJob(inputs=(str(tmp_path),), pattern="{camera}/%Y/%m/%d/%H/*")
+
+    def times(job):
+        return [f"{moment:%H:%M:%S}" for moment in count(job).rows["captured_at"].to_pylist()]
+
+    assert times(job) == ["18:10:00", "18:40:05", "18:00:00"]
+    assert times(replace(job, since="2025-06-30T18:30")) == ["18:40:05"]
+
+
 def test_a_config_file_may_hold_bare_dates_and_numbers(kit, tmp_path, run_cli):
     kit.photo(tmp_path / "in/20250630-1800.jpg", 0)
     (tmp_path / "job.yaml").write_text(

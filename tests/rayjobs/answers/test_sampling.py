@@ -41,13 +41,14 @@ def test_a_rerun_adds_to_the_sample_and_does_not_sample_it(job):
 def test_a_sample_can_be_drawn_on_labelled_and_reported(job, tmp_path):
     folder, image = tmp_path / "in/samples", frames(job).samples["image"][-1].as_py()
     shape = {"label": "door", "shape_type": "rectangle", "points": [[0, 0], [64, 96]]}
-    (tmp_path / "drawn.json").write_text(
+    (folder / "drawn.json").write_text(
         json.dumps({"shapes": [shape], "imagePath": image, "imageWidth": 64, "imageHeight": 96})
     )
     inputs = (str(tmp_path / "in/gate.mp4"), str(tmp_path / "in/hall: west"))
-    zones = count(CountJob(inputs=inputs, zones=str(tmp_path / "drawn.json"))).answers.zones
+    zones = count(CountJob(inputs=inputs, zones=str(folder))).answers.zones
     assert zones["camera"].to_pylist() == ["hall: west"] * 5
 
+    (folder / "drawn.json").unlink()
     (folder / "points.csv").write_text(f"image,x,y\n{image},3,4\n")
     assert [len(labelled.points) for labelled in read_labelled(str(folder), "train").images] == [1]
     report(ReportJob(folder=str(folder)))

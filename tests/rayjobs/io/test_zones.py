@@ -137,3 +137,36 @@ def test_cvat_for_video(read):
 def test_a_wrong_file_is_named_with_its_cause(read, content, cause):
     with pytest.raises(JobError, match=rf"zones\.json: .*{cause}"):
         read(content)
+
+
+def test_labelme_files_saved_beside_their_pictures_find_their_folders(tmp_path):
+    for camera, picture, right in (("gate", "0001.jpg", 10), ("hall", "0007.jpg", 20)):
+        (tmp_path / camera).mkdir()
+        (tmp_path / camera / "drawn.json").write_text(json.dumps(labelme(picture, door=[[0, 0], [right, 10]])))
+    (tmp_path / "gate/._drawn.json").write_bytes(b"\0\5\x16\7")
+    plan = read_zones(str(tmp_path))
+    assert [pixels_in(plan, f"/in/{camera}/0002.jpg") for camera in ("gate", "hall")] == [{"door": 100}, {"door": 200}]
+
+
+def cvat_boxes(*shapes):
+    box = '<box label="{}" xtl="{}" ytl="0" xbr="{}" ybr="10"><attribute name="{}">{}</attribute></box>'
+    boxes = "".join(box.format(label, left, left + 10, key, value) for label, left, key, value in shapes)
+    return f'<annotations><image name="a.jpg" width="100" height="50">{boxes}</image></annotations>'
+
+
+def test_an_ignored_cvat_shape_may_have_a_name(read):
+    plan = read(cvat_boxes(("zone", 0, "name", "queue"), ("ignore", 5, "name", "poster")), "a.xml")
+    assert pixels_in(plan) == {"queue": 50}
+
+
+def test_the_areas_of_a_cvat_zone_in_two_parts_add_up(read):
+    plan = read(cvat_boxes(("queue", 0, "area_m2", 10), ("queue", 20, "area_m2", 30)), "a.xml")
+    (zone,) = ZoneMeter(plan.layout([0]), 100, 50).measure(np.ones((50, 100), np.float32)).zones
+    assert zone.people_per_m2 == 200 / 40
+    with pytest.raises(JobError, match=r"a\.xml: only some of the shapes named 'queue'"):
+        read(cvat_boxes(("queue", 0, "area_m2", 10), ("queue", 20, "area_m2", 0)), "a.xml")
+
+
+def test_a_numbered_camera_is_not_a_month_or_a_day():
+    matched = [glob for glob in ("01", "02", "06") if SourceGlob(glob).matches("/in/02/2025/06/01/1800.mp4", "02")]
+    assert matched == ["02"]
