@@ -6,7 +6,7 @@ Trials run one at a time on one thread, so the scores repeat exactly and CPU tim
 """
 
 import argparse
-import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,23 +31,20 @@ class Milestone:
 
 
 def run(job: TuneJob) -> list[Milestone]:
-    started, ended, milestones = time.monotonic(), [], []
+    """From the study's journal, so an interrupted benchmark resumes."""
+    trials = tune(job, on_trial=lambda trial: print(trial.number, trial.settings, trial.status, flush=True)).trials
+    return [_totals(trials[:count]) for count in range(1, len(trials) + 1)]
 
-    def record(trial: Trial) -> None:
-        ended.append(trial)
-        milestones.append(
-            Milestone(
-                trials=len(ended),
-                best_mae=min(one.best.mae for one in ended if one.best),
-                steps=sum(one.validations[-1].step for one in ended if one.validations),
-                cpu_seconds=sum(one.cpu_seconds for one in ended),
-                wall_seconds=time.monotonic() - started,
-            )
-        )
-        print(f"  {trial.settings} {trial.status}: {milestones[-1]}", flush=True)
 
-    tune(job, on_trial=record)
-    return milestones
+def _totals(trials: Sequence[Trial]) -> Milestone:
+    ends = [trial.validations[-1] for trial in trials if trial.validations]
+    return Milestone(
+        trials=len(trials),
+        best_mae=min(trial.best.mae for trial in trials if trial.best),
+        steps=sum(end.step for end in ends),
+        cpu_seconds=sum(trial.cpu_seconds for trial in trials),
+        wall_seconds=sum(end.seconds for end in ends),
+    )
 
 
 def main() -> None:

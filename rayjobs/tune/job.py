@@ -42,4 +42,5 @@ class TuneJob(TrainJob):
             raise SettingsError("give a trial several workers, or a GPU several trials, not both")
 
     def training(self) -> TrainJob:
-        return TrainJob(**{field.name: getattr(self, field.name) for field in fields(TrainJob)} | {"minutes": None})
+        names = [field.name for field in fields(TrainJob) if field.name != "minutes"]
+        return TrainJob(**{name: getattr(self, name) for name in names})

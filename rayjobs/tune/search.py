@@ -74,7 +74,7 @@ class Proposer:
         return point
 
     def _settings(self, point: dict[str, Any]) -> Settings:
-        settings = {}
+        settings: Settings = {}
         for axis, options in self.space.choices.items():
             settings |= options[point[axis]]
         for name, span in self.space.ranges.items():

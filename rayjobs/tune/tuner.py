@@ -23,6 +23,8 @@ from rayjobs.tune.study import Study
 from rayjobs.tune.trainable import TrialRunner
 
 KEPT_ONE_IN = 3
+# Until then a fresh network's normalisation statistics lag its weights, and the faster it learns the worse it scores.
+SETTLING_STEPS = 50
 _TUNE_SWITCHES = {
     "RAY_AIR_NEW_OUTPUT": "0",  # The new console output prints to stdout even at verbose=0.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Each trial's run has its own table and TensorBoard files.
@@ -73,7 +75,8 @@ class EarlyStopping(ASHAScheduler):
 
     def _judge(self, tune_trial: Any, validations: list[Validation]) -> str:
         latest = validations[-1]
-        if latest.stage > 1 or not 0 < latest.index < self._study.job.validations:
+        is_settling = not self._study.job.init and latest.step < SETTLING_STEPS
+        if is_settling or latest.stage > 1 or not 0 < latest.index < self._study.job.validations:
             return self.CONTINUE
         # Index 0 is the starting model, which every trial shares.
         best = min(validation.mae for validation in validations if validation.index)

@@ -128,8 +128,9 @@ def test_timed_trials_share_the_budget_and_keep_their_length_on_a_rerun(open_stu
     assert rerun.next_trial(deadline=time.time() + 600).minutes == 3.5
 
 
-def test_early_stopping_remembers_earlier_runs_and_spares_the_defaults(open_study):
-    study = open_study(trials=4)
+@pytest.mark.parametrize(("init", "laggard"), [("fast", "STOP"), (None, "CONTINUE")], ids=["warm", "still-settling"])
+def test_early_stopping_remembers_earlier_runs_and_spares_the_defaults(open_study, init, laggard):
+    study = open_study(trials=4, init=init)
     _, earlier = study.next_trial(None), study.next_trial(None)
     earlier.validations, earlier.status = [validation(0, 0.5), validation(1, 2.0)], "complete"
     study.next_trial(None), study.next_trial(None)
@@ -141,7 +142,7 @@ def test_early_stopping_remembers_earlier_runs_and_spares_the_defaults(open_stud
         report = {f"validation/{name}": value for name, value in vars(validation(1, mae)).items()}
         return scheduler.on_trial_result(None, trial, report)
 
-    assert [verdict(2, 3.0), verdict(3, 1.0), verdict(0, 9.0)] == ["STOP", "CONTINUE", "CONTINUE"]
+    assert [verdict(2, 3.0), verdict(3, 1.0), verdict(0, 9.0)] == [laggard, "CONTINUE", "CONTINUE"]
 
 
 @pytest.mark.parametrize(
