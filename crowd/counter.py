@@ -113,7 +113,7 @@ class Counter:
                 highs[index][tile.kept] = high[tile.kept_within]
                 lows[index][_in_cells(tile.kept, stride)] = low[_in_cells(tile.kept_within, stride)]
         counts = [
-            Count(float(high.sum()), high, _people_by_cell(low, *high.shape, stride))
+            Count(float(high.sum()), high, _people_by_cell(low, high.shape, stride))
             for low, high in zip(lows, highs, strict=True)
         ]
         if not all(math.isfinite(counted.count) for counted in counts):
@@ -140,7 +140,7 @@ def _stack(tiles: Sequence[tuple[Pixels, _Tile]]) -> NDArray[np.uint8]:
     return batch
 
 
-def _people_by_cell(low: NDArray[np.float32], height: int, width: int, stride: int) -> NDArray[np.float32]:
+def _people_by_cell(low: NDArray[np.float32], size_hw: Sequence[int], stride: int) -> NDArray[np.float32]:
     """From people per full-size pixel. A cell on the bottom or right edge may hold fewer pixels than the others."""
-    rows, columns = (np.bincount(np.arange(side) // stride).astype(np.float32) for side in (height, width))
+    rows, columns = (np.bincount(np.arange(side) // stride).astype(np.float32) for side in size_hw)
     return low * rows[:, None] * columns

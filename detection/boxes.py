@@ -56,12 +56,12 @@ def intersections(first: Floats, second: Floats) -> Floats:
 def iou(first: Floats, second: Floats) -> Floats:
     """(N, M) intersection over union; 0 between boxes with no area."""
     shared = intersections(first, second)
-    return shared / np.maximum(areas(first)[:, None] + areas(second)[None] - shared, 1e-9)
+    return shared / (areas(first)[:, None] + areas(second)[None] - shared).clip(min=1e-9)
 
 
 def coverage(boxes: Floats, regions: Floats) -> Floats:
     """(N, M) share of each box that lies inside each region."""
-    return intersections(boxes, regions) / np.maximum(areas(boxes)[:, None], 1e-9)
+    return intersections(boxes, regions) / areas(boxes)[:, None].clip(min=1e-9)
 
 
 def matched_scores(boxes: Floats, found: Detections, min_iou: float) -> Floats:

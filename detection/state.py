@@ -64,6 +64,5 @@ class State:
             raise DetectionError("the checkpoint is cut short or damaged") from error
         boxes = Clustered(*(arrays.pop(column.name) for column in fields(Clustered)))
         rounds = [Round(**round_) for round_ in record["rounds"]]
-        return cls(
-            *(record[key] for key in ("training", "validation", "source_boxes", "is_noisy")), boxes, rounds, arrays
-        )
+        plain = {key: record[key] for key in ("training", "validation", "source_boxes", "is_noisy")}
+        return cls(**plain, boxes=boxes, rounds=rounds, weights=arrays)

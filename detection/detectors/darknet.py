@@ -98,6 +98,8 @@ class Convolution(nn.Module):
     def forward(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
         """rows: compute only these filters."""
         conv, norm = self.conv, self.norm
+        weight: Tensor
+        bias: Tensor
         if norm is None:
             weight, bias = conv.weight, conv.get_parameter("bias")
         else:  # Folding the norm into the filters saves a pass over the map, and still has gradients.

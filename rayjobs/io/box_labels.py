@@ -60,7 +60,8 @@ class _Drawn:
 
 def read_box_labels(locations: Sequence[str], label: str, split: Split) -> BoxLabels:
     """A folder with no splits gives all of its frames for any."""
-    formats, files = set(), {}
+    formats = set()
+    files: dict[str, LabelledFile] = {}
     for location in locations:
         name, found = _read_folder(Folder(location), label.casefold(), split)
         formats.add(name)
@@ -81,8 +82,8 @@ def _read_folder(folder: Folder, label: str, split: Split) -> tuple[str, list[La
         present = set(splits.values())
         wanted = present if len(present) == 1 else splits_serving(split, present)
         with ThreadPoolExecutor(16) as pool:
-            readings = pool.map(list, [read(folder, path, label) for path in paths if splits[path] in wanted])
-            if files := [file for reading in readings for file in reading]:
+            readings = [read(folder, path, label) for path in paths if splits[path] in wanted]
+            if files := [file for reading in pool.map(list[LabelledFile], readings) for file in reading]:
                 return name, files
     if storage.exists(folder.root):
         raise JobError(f"{folder.root} is a file: give the folder that holds both the labels and the pictures")

@@ -10,7 +10,7 @@ from crowd.saved import MODEL_FILE, MODEL_NAMES
 from detection.errors import DetectionError
 from detection.saved import FORMAT, HEADER_KEY, SavedDetector, read_record
 from rayjobs.errors import JobError
-from rayjobs.io import storage
+from rayjobs.io import hub, storage
 from rayjobs.io.documents import MIB, read_text
 from rayjobs.io.runs import read_run
 
@@ -129,15 +129,8 @@ def _torchvision(name: str, label: str) -> SavedDetector:
         ) from error
 
 
-def _without_telemetry() -> None:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    from huggingface_hub import constants
-
-    constants.HF_HUB_DISABLE_TELEMETRY = True  # The variable is read once, and the library may be loaded already.
-
-
 def _transformers(folder: str, label: str) -> SavedDetector:
-    _without_telemetry()
+    hub.silence_telemetry()
     from detection.detectors.loading import from_transformers
 
     if not storage.is_s3(folder):
@@ -150,11 +143,8 @@ def _transformers(folder: str, label: str) -> SavedDetector:
 
 def _from_hub(name: str, label: str) -> SavedDetector:
     """Just the two files: left to itself, transformers may ask a web service to convert a model's pickles."""
-    _without_telemetry()
-    from huggingface_hub import hf_hub_download
-
     try:
-        paths = [hf_hub_download(name, file) for file in DETR_FILES]
+        paths = [hub.download(name, file) for file in DETR_FILES]
     except (OSError, ValueError) as error:
         raise DetectionError(
             f"it is no local folder, and cannot be downloaded from Hugging Face ({str(error).splitlines()[0]})"

@@ -10,7 +10,7 @@ from typing import IO, BinaryIO
 
 import pillow_heif
 import simplejpeg
-from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from crowd.images import Pixels, exif_tags, to_pixels
 from rayjobs.errors import BadInputError, StorageError
@@ -71,7 +71,7 @@ def read_header(data: bytes | BinaryIO) -> ImageHeader:
 
 def _header(image: Image.Image) -> ImageHeader:
     exif = exif_tags(image)
-    orientation = exif.get(ExifTags.Base.Orientation)
+    orientation = exif.get(ExifTags.Base.Orientation, 1)
     orientation = int(orientation) if orientation in range(1, 9) else 1
     swapped = orientation >= 5 and image.format != "TIFF"  # Pillow gives a TIFF's upright size.
     stamp = exif.get(ExifTags.Base.DateTimeOriginal)
@@ -84,7 +84,7 @@ def _header(image: Image.Image) -> ImageHeader:
 
 
 @contextmanager
-def _opened(data: bytes | BinaryIO) -> Iterator[Image.Image]:
+def _opened(data: bytes | BinaryIO) -> Iterator[ImageFile.ImageFile]:
     file = io.BytesIO(data) if isinstance(data, bytes) else data
     if file.seek(0, io.SEEK_END) == 0:
         raise BadInputError("empty", "the file is empty")

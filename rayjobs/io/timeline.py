@@ -155,7 +155,7 @@ def _number(
         sizes,
         packet_frames,
         np.r_[key_packets[:1], later_keys].astype(np.int64),
-        times_s,
+        np.asarray(times_s, np.float64),
         by_timestamp,
         recorded,
     )

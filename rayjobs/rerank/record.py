@@ -131,7 +131,7 @@ def _tables(state: State) -> dict[str, pa.Table]:
                 "last_score": scores[-1] if rounds else source_scores,
                 # A cluster never stops being positive. Seeds are so from round 1.
                 "positive_from_round": pa.array(len(rounds) + 1 - positive.sum(axis=0), mask=~positive.any(axis=0)),
-                "thumbnail": [_thumbnail(cluster) for cluster in clusters],
+                "thumbnail": [_thumbnail(cluster) for cluster in clusters.tolist()],
             }
         ),
         "cluster_rounds.csv": pa.table(

@@ -105,7 +105,7 @@ class RunFiles:
         storage.delete(self._checkpoint(state.stage))
 
     def save_checkpoint(self, state: StageState, learner: dict[str, Any]) -> None:
-        best = {"best": state.best and asdict(state.best), "best_model": None}
+        best: dict[str, Any] = {"best": state.best and asdict(state.best), "best_model": None}
         if state.best_model:
             best["best_model"] = torch.frombuffer(bytearray(state.best_model.data), dtype=torch.uint8)
         buffer = io.BytesIO()

@@ -15,7 +15,7 @@ from crowd.networks import save_network
 from crowd.saved import SavedModel
 from crowd.training.starts import from_trunk
 from rayjobs.errors import JobError, SettingsError
-from rayjobs.io import storage
+from rayjobs.io import hub, storage
 from rayjobs.io.labels import LabelledImage
 from rayjobs.io.models import fetch_model
 from rayjobs.io.runs import claim_run
@@ -102,10 +102,8 @@ def _pretrained_trunk(trunk: str, architecture: Architecture) -> dict[str, Tenso
             return safetensors.torch.load(storage.read_bytes(storage.absolute(trunk)))
         except safetensors.SafetensorError as error:
             raise JobError(f"{trunk} is not a safetensors file: {error}") from error
-    from huggingface_hub import hf_hub_download
-
     try:
-        return safetensors.torch.load_file(hf_hub_download(TRUNKS[architecture], "model.safetensors"))
+        return safetensors.torch.load_file(hub.download(TRUNKS[architecture], "model.safetensors"))
     except OSError as error:
         raise JobError(
             f"cannot download {TRUNKS[architecture]} from Hugging Face ({str(error).splitlines()[0]}): "

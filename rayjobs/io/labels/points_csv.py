@@ -71,7 +71,7 @@ def _read_rows(text: str) -> tuple[str, list[_Row]]:
     reader = csv.reader(
         islice(StringIO(text, newline=""), header_line, None), delimiter=separator, skipinitialspace=True
     )
-    rows = []
+    rows: list[_Row] = []
     for cells in reader:
         line = header_line + reader.line_num
         cells = [cell.strip() for cell in cells] + [""] * (width - len(cells))
