@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
 from detection.adaptation import Adaptation, Outcome
-from detection.crew import Crew
+from detection.crew import Crew, Pool
 from detection.metrics import Truth
 from detection.recipe import Recipe
 from detection.saved import SavedDetector
@@ -21,7 +21,7 @@ from rayjobs.io.runs import claim_run
 from rayjobs.io.storage import Entry
 from rayjobs.progress import OnProgress, Progress, ignore_progress
 from rayjobs.rerank.job import RerankJob, RerankResult
-from rayjobs.rerank.pool import list_frames, load_frames, open_pool
+from rayjobs.rerank.pool import list_frames, load_frames, run_on_pool
 from rayjobs.rerank.record import Record
 from rayjobs.rerank.sampling import spread, spread_stream
 from rayjobs.rerank.worker import Held
@@ -41,7 +41,8 @@ def rerank(job: RerankJob, on_progress: OnProgress = ignore_progress) -> RerankR
         return finished
     if job.fppi is not None:
         recipe = replace(recipe, threshold=_threshold_for_fppi(job, job.fppi, record, on_progress))
-    with open_pool(job, saved, recipe.train_trunk, listing.examples) as pool:
+
+    def adapt(pool: Pool) -> RerankResult:
         on_progress(Progress("Reading frames", 0, None))
         chosen = [(entry, frame) for entry, frame, _ in labelled]
         outcomes, owners = load_frames(
@@ -64,7 +65,9 @@ def rerank(job: RerankJob, on_progress: OnProgress = ignore_progress) -> RerankR
         else:
             state = _starting_state(adaptation, record, outcomes, on_progress)
             outcome = adaptation.rerank(state, record.write_state)
-    result = _result(record.write_model(saved.tuned(outcome.weights)), len(owners), failures, recipe, outcome, state)
+        return _result(record.write_model(saved.tuned(outcome.weights)), len(owners), failures, recipe, outcome, state)
+
+    result = run_on_pool(adapt, job, saved, recipe.train_trunk, listing.examples)
     record.write_result(result)
     return result
 

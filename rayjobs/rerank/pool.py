@@ -1,8 +1,9 @@
 """The workers of an adaptation: one in this process, or long-lived Ray actors."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 from crowd.engines import gpu_count
 from detection.crew import LocalPool, Pool
@@ -16,12 +17,19 @@ from rayjobs.io.storage import Entry
 from rayjobs.rerank.job import RerankJob
 from rayjobs.rerank.sampling import spread
 from rayjobs.rerank.worker import Held, Worker
-from rayjobs.runtime import Cluster, local_cpus, ray_session, wants_ray
+from rayjobs.runtime import local_cpus, ray_session, wants_ray
 from rayjobs.scan import Machine
+
+Result = TypeVar("Result")
 
 MIN_FRAMES_PER_WORKER = 16
 CPUS_WORTH_RAY = 16  # One process keeps fewer than this about as busy.
 START_TIMEOUT_S = 600
+RESTARTS = 5
+
+
+class _WorkerLostError(JobError):
+    """An actor, or its node, went with the frames that it held."""
 
 
 class _Actor(Worker):
@@ -52,7 +60,8 @@ class RayPool:
             if isinstance(cause, JobError | DetectionError):
                 raise cause from None
             last = str(error).strip().splitlines()[-1]
-            raise JobError(f"a Ray worker failed ({last}): run the command again to go on") from error
+            kind = _WorkerLostError if isinstance(cause, ray.exceptions.RayError) else JobError
+            raise kind(f"a Ray worker failed ({last}): run the command again to go on") from error
 
 
 def _threads(cpus_per_node: int) -> int:
@@ -60,41 +69,55 @@ def _threads(cpus_per_node: int) -> int:
     return 4 if cpus_per_node >= 8 else 1
 
 
-@contextmanager
-def open_pool(job: RerankJob, saved: SavedDetector, train_trunk: bool, examples: Sequence[Entry]) -> Iterator[Pool]:
-    """examples: files that every node must be able to read."""
+def run_on_pool(
+    work: Callable[[Pool], Result], job: RerankJob, saved: SavedDetector, train_trunk: bool, examples: Sequence[Entry]
+) -> Result:
+    """If an actor is lost, `work` is called again with new ones, so it must resume from its own checkpoints.
+
+    examples: files that every node must be able to read.
+    """
     is_large = job.max_frames > 4 * MIN_FRAMES_PER_WORKER and (gpu_count() > 1 or local_cpus() >= CPUS_WORTH_RAY)
     if not (wants_ray(job.address) or job.workers or is_large):
         machine = Machine(_threads(local_cpus()), gpu_count() > 0)
-        yield LocalPool([Worker(saved, train_trunk, job.cache_mib << 20, machine)])
-        return
+        return work(LocalPool([Worker(saved, train_trunk, job.cache_mib << 20, machine)]))
     with ray_session(job.address) as cluster:
         for example in examples[:16]:
             cluster.require_shared(example.location, "the input")
-        with _actors(job, saved, train_trunk, cluster) as actors:
-            yield RayPool(actors)
+        machine = Machine(1 if cluster.gpus else _threads(cluster.cpus // cluster.nodes), cluster.gpus > 0)
+        if job.workers and job.workers > (room := _room(machine)):
+            raise JobError(f"{job.workers} workers were asked for, and the cluster has room for {room}")
+        for _ in range(RESTARTS):
+            with suppress(_WorkerLostError), _actors(job, saved, train_trunk, machine) as pool:
+                return work(pool)
+        with _actors(job, saved, train_trunk, machine) as pool:
+            return work(pool)
+
+
+def _room(machine: Machine) -> int:
+    """At least one, since asking for an actor is what makes an autoscaler start a node."""
+    import ray
+
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return max(1, sum(int(node.get("GPU" if machine.has_gpu else "CPU", 0)) // machine.cpus for node in nodes))
 
 
 @contextmanager
-def _actors(job: RerankJob, saved: SavedDetector, train_trunk: bool, cluster: Cluster) -> Iterator[list[Any]]:
+def _actors(job: RerankJob, saved: SavedDetector, train_trunk: bool, machine: Machine) -> Iterator[RayPool]:
     import ray
 
-    machine = Machine(1 if cluster.gpus else _threads(cluster.cpus // cluster.nodes), cluster.gpus > 0)
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    room = max(1, cluster.gpus or sum(int(node.get("CPU", 0)) // machine.cpus for node in nodes))
-    if job.workers and job.workers > room:
-        raise JobError(f"{job.workers} workers were asked for, and the cluster has room for {room}")
-    number = job.workers or max(1, min(room, job.max_frames // MIN_FRAMES_PER_WORKER))
+    number = min(_room(machine), job.workers or max(1, job.max_frames // MIN_FRAMES_PER_WORKER))
     actor = ray.remote(num_cpus=machine.cpus, num_gpus=int(machine.has_gpu))(_Actor)
     shared = ray.put(saved)
     actors = [actor.remote(shared, train_trunk, (job.cache_mib << 20) // number, machine) for _ in range(number)]
     try:
-        started = [each.__ray_ready__.remote() for each in actors]
-        if waiting := ray.wait(started, num_returns=number, timeout=START_TIMEOUT_S)[1]:
-            raise JobError(
-                f"{len(waiting)} of {number} workers found no room on the cluster: ask for fewer (--workers)"
-            )
-        yield actors
+        starting = {each.__ray_ready__.remote(): each for each in actors}
+        deadline = time.monotonic() + START_TIMEOUT_S
+        # Ray lists a lost node for some seconds more, so the room may shrink during the wait.
+        while len(ready := ray.wait(list(starting), num_returns=number, timeout=1)[0]) < min(number, _room(machine)):
+            if time.monotonic() > deadline:
+                missing = f"{number - len(ready)} of {number} workers"
+                raise JobError(f"{missing} found no room on the cluster: ask for fewer (--workers)")
+        yield RayPool([starting[call] for call in ready])
     finally:
         for each in actors:
             ray.kill(each)
