@@ -1,11 +1,13 @@
 """Runs decoders in a child process, so that a file which crashes or hangs one costs only its own rows."""
 
+import math
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -16,6 +18,7 @@ from rayjobs.io import storage
 Item = TypeVar("Item")
 
 _READY, _END = "ready", "end"
+_WATCH_INTERVAL_S = 0.25
 
 
 class IsolatedProcess:
@@ -34,6 +37,15 @@ class IsolatedProcess:
             process_group=0,  # Ctrl-C is the parent's to handle.
         )
         self._is_ready = False
+        self._deadline = math.inf
+        threading.Thread(target=self._watch, args=(self._child,), daemon=True).start()
+
+    def _watch(self, child: subprocess.Popen[bytes]) -> None:
+        """One thread for the child's life: a timer for each item would take longer than decoding a thumbnail."""
+        while child.poll() is None:
+            if time.monotonic() > self._deadline:
+                child.kill()
+            time.sleep(_WATCH_INTERVAL_S)
 
     def run(self, function: Callable[..., Iterator[Item]], *arguments: Any, timeout_s: float) -> Iterator[Item]:
         """Yield what the generator `function(*arguments)` yields in the child, waiting `timeout_s` for each item."""
@@ -61,19 +73,17 @@ class IsolatedProcess:
 
     def _receive(self, timeout_s: float) -> Any:
         assert self._child.stdout
-        watchdog = threading.Timer(timeout_s, self._child.kill)
-        watchdog.daemon = True
-        watchdog.start()
+        self._deadline = time.monotonic() + timeout_s
         try:
             return pickle.load(self._child.stdout)
         except (EOFError, pickle.UnpicklingError) as error:
             code = self._child.wait()
-            if watchdog.finished.wait(0.1):
+            if time.monotonic() > self._deadline:
                 raise BadInputError("timeout", f"the decoder made no progress in {timeout_s:.0f} seconds") from error
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             raise BadInputError("crashed", f"the decoder crashed ({cause})") from error
         finally:
-            watchdog.cancel()
+            self._deadline = math.inf
 
     def close(self) -> None:
         self._child.kill()
