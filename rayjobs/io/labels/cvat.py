@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from rayjobs.io.documents import read_xml
 from rayjobs.io.labels.folder import Folder
-from rayjobs.io.labels.marks import REGION_LABEL, Marks, as_canvas, as_point, as_polygon, enclosing_box
+from rayjobs.io.labels.marks import Marks, as_canvas, as_point, enclosing_box
 
 
 def read_cvat(folder: Folder, path: str) -> Iterator[Marks]:
@@ -35,10 +35,8 @@ def _add_shape(marks: Marks, shape: Element) -> None:
     label, values = shape.get("label", ""), shape.attrib
     if shape.tag == "points":
         marks.points += [(label, point) for point in _corners(shape)]
-    elif shape.tag == "polygon" and label.casefold() == REGION_LABEL:
-        marks.roi = as_polygon(_corners(shape))
     elif shape.tag == "polygon":
-        marks.boxes.append((label, enclosing_box(_corners(shape))))
+        marks.add_polygon(label, _corners(shape))
     elif shape.tag == "box":
         marks.boxes.append((label, enclosing_box([(values["xtl"], values["ytl"]), (values["xbr"], values["ybr"])])))
     elif shape.tag == "ellipse":
@@ -47,6 +45,8 @@ def _add_shape(marks: Marks, shape: Element) -> None:
     elif shape.tag == "mask":
         (x, y), (width, height) = as_point(values["left"], values["top"]), as_point(values["width"], values["height"])
         marks.boxes.append((label, (x, y, x + width, y + height)))
+    elif shape.tag != "tag":  # A tag describes the whole image.
+        marks.unread_shapes.add(shape.tag)
 
 
 def _corners(shape: Element) -> list[tuple[float, float]]:

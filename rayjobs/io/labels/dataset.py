@@ -12,7 +12,7 @@ from rayjobs.io import storage
 from rayjobs.io.documents import MIB, DocumentError, read_text
 from rayjobs.io.labels.cvat import read_cvat
 from rayjobs.io.labels.folder import Folder
-from rayjobs.io.labels.heads import choose_labels, head_points, ignored_labels
+from rayjobs.io.labels.heads import PeopleLabels, choose_labels, head_points, ignored_labels
 from rayjobs.io.labels.json_formats import read_json_labels
 from rayjobs.io.labels.marks import Marks
 from rayjobs.io.labels.matlab import read_matlab
@@ -34,6 +34,7 @@ _READERS: dict[str, Reader] = {
     ".json": read_json_labels,
     ".txt": read_text_labels,
 }
+_LIST_EVERY_IMAGE = ("CVAT", "COCO")  # So an image that is still to be labelled looks like an empty one.
 _EMPTY_FOLDER = "no_people"
 _PEOPLE_FILE = "people.txt"
 _S3_THREADS = 16
@@ -44,26 +45,20 @@ _FORMATS = (
 
 
 def read_labelled(location: str, split: Split = "all") -> LabelledSet:
-    """The labelled images of one split, in natural order of their paths. A folder without that split gives them all."""
+    """The labelled images of one split, in natural order of their paths. A folder without it gives what it has."""
     folder = Folder(location)
     with ThreadPoolExecutor(_S3_THREADS if storage.is_s3(folder.root) else 1) as pool:
         marked, problems = _read_label_files(folder, pool)
         labels = _labels_by_image(folder, marked, problems)
         splits = _splits(folder, labels)
         present = {splits[image] for image in labels}
-        wanted = splits_serving(split, present)
-        if not wanted and any(problem.kind is Fault.UNREADABLE_LABELS for problem in problems):
-            raise _nothing_usable(folder, problems)  # The split may be missing only because its labels are broken.
-        if not wanted and present - {None}:
-            problems.append(Problem(Fault.NO_SPLIT, folder.root, f"no labelled {split} images"))
-        wanted = wanted or present
-
+        wanted = splits_serving(split, present) or _stand_ins(folder, split, splits, present, problems)
         chosen = [image for image in labels if splits[image] in wanted]
-        if split == "train" and "train" in wanted:
-            copies = _copies(folder, chosen, [image for image in labels if splits[image] == "test"])
-            if len(copies) < len(chosen):
-                problems += [Problem(Fault.TEST_COPY, folder.location(a), f"same as {b}") for a, b in copies.items()]
-                chosen = [image for image in chosen if image not in copies]
+        if split == "train":
+            scored = splits_serving("test", present) - wanted
+            copies = _copies(folder, chosen, [image for image in labels if splits[image] in scored])
+            problems += [Problem(Fault.TEST_COPY, folder.location(a), f"same as {b}") for a, b in copies.items()]
+            chosen = [image for image in chosen if image not in copies]
         chosen.sort(key=_natural_order)
         placed = list(pool.map(lambda image: place(folder.location(image), *labels[image]), chosen))
 
@@ -142,9 +137,19 @@ def _labels_by_image(folder: Folder, marked: list[Marks], problems: list[Problem
             if len(first_heads) != len(heads):
                 detail = f"{len(first_heads)} in {first.label_file}, {len(heads)} in {marks.label_file}"
                 problems.append(Problem(Fault.LABELLED_TWICE, location, detail))
-            if first is marks and not people.boxes.isdisjoint(marks.crowd_labels):
-                problems.append(Problem(Fault.UNCOUNTED_CROWD, location))
+            if first is marks:
+                problems += _doubts(location, marks, people)
     return labels
+
+
+def _doubts(location: str, marks: Marks, people: PeopleLabels) -> Iterator[Problem]:
+    """Reasons why the image may hold more people than its labels give."""
+    if not people.boxes.isdisjoint(marks.crowd_labels):
+        yield Problem(Fault.UNCOUNTED_CROWD, location)
+    if marks.unread_shapes:
+        yield Problem(Fault.UNREAD_SHAPES, location, ", ".join(sorted(marks.unread_shapes)))
+    elif marks.format in _LIST_EVERY_IMAGE and not (marks.points or marks.boxes or marks.crowd_labels):
+        yield Problem(Fault.NO_MARKS, location)
 
 
 def _splits(folder: Folder, labels: Labels) -> dict[str, str | None]:
@@ -153,6 +158,22 @@ def _splits(folder: Folder, labels: Labels) -> dict[str, str | None]:
         from_file = split_named(marks.split, PurePosixPath(marks.label_file).stem) or split_of_path(marks.label_file)
         splits[image] = splits[image] or from_file
     return splits | listed_splits(folder)
+
+
+def _stand_ins(
+    folder: Folder, split: Split, splits: dict[str, str | None], present: set[str | None], problems: list[Problem]
+) -> set[str | None]:
+    """The labelled splits to read in place of one that the folder lacks, unless it lacks only that split's labels."""
+    if not present or any(problem.kind is Fault.UNREADABLE_LABELS for problem in problems):
+        raise _nothing_usable(folder, problems)
+    if unlabelled := [image for image in folder.images if splits_serving(split, {splits[image]})]:
+        raise DocumentError(folder.root, f"has no labels for its {split} images, such as {unlabelled[0]}")
+    if present == {None}:
+        return present
+    used = present - {"test"} or present
+    names = " and ".join(sorted(name or "other" for name in used))
+    problems.append(Problem(Fault.NO_SPLIT, folder.root, f"no {split} images, so its {names} images are used"))
+    return used
 
 
 def _copies(folder: Folder, images: list[str], others: list[str]) -> dict[str, str]:
@@ -176,5 +197,9 @@ def _natural_order(path: str) -> list[str | int]:
 def _nothing_usable(folder: Folder, problems: list[Problem]) -> JobError:
     if causes := summarise([problem for problem in problems if problem.kind is not Fault.NO_LABELS]):
         return DocumentError(folder.root, f"has no usable labelled images: {'. '.join(causes)}")
+    if storage.exists(folder.root):
+        return DocumentError(folder.root, "is a file: give the folder that holds the labels and the images")
+    if not folder.sizes:
+        return DocumentError(folder.root, "does not exist, or is empty")
     found = f"{len(folder.images)} images but no labels" if folder.images else "no images"
     return DocumentError(folder.root, f"has {found}. The formats that are recognised: {_FORMATS}")

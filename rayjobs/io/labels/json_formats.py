@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from rayjobs.io.documents import read_json
 from rayjobs.io.labels.folder import Folder
-from rayjobs.io.labels.marks import REGION_LABEL, Marks, as_canvas, as_point, as_points, as_polygon, enclosing_box
+from rayjobs.io.labels.marks import Marks, as_canvas, as_point, as_points, enclosing_box
 
 Json = dict[str, Any]
 
@@ -93,13 +93,15 @@ def _labelme(folder: Folder, path: str, document: Json) -> Marks:
         corners = [as_point(x, y) for x, y in shape["points"]]
         if kind in ("point", "points"):
             marks.points += [(label, corner) for corner in corners]
-        elif kind == "polygon" and label.casefold() == REGION_LABEL:
-            marks.roi = as_polygon(corners)
+        elif kind == "polygon":
+            marks.add_polygon(label, corners)
         elif kind == "circle":  # Its centre, then a point on its rim.
             (x, y), radius = corners[0], math.dist(*corners)
             marks.boxes.append((label, (x - radius, y - radius, x + radius, y + radius)))
-        elif kind in ("rectangle", "polygon", "mask"):
+        elif kind in ("rectangle", "mask"):
             marks.boxes.append((label, enclosing_box(corners)))
+        else:
+            marks.unread_shapes.add(str(kind))
     return marks
 
 
@@ -114,21 +116,24 @@ def _label_studio(folder: Folder, path: str, task: Json) -> Marks | None:
     image = next(filter(None, (folder.image_named(name, path) for name in names)), None)
     name = str(task["data"].get("image") or f"task {task.get('id')}")
     marks = Marks(format="Label Studio", label_file=path, name=name, image=image, normalised=True)
+    # With a <Labels> tag beside the drawing tool, a shape's label is a second result with the same id.
+    given_apart = {one.get("id"): one["value"]["labels"] for one in annotation["result"] if one["type"] == "labels"}
     for result in annotation["result"]:
-        kind, value = result["type"], result.get("value") or {}
-        label = str(next(iter(value.get(kind) or []), "")) if kind.endswith("labels") else ""
+        kind, value = result["type"].removesuffix("labels"), result.get("value") or {}
+        label = str(next(iter(value.get(f"{kind}labels") or given_apart.get(result.get("id")) or []), ""))
         marks.canvas = as_canvas(result.get("original_width"), result.get("original_height")) or marks.canvas
-        if kind in ("keypointlabels", "keypoint"):
+        if kind == "keypoint":
             marks.points.append((label, _fractions(value["x"], value["y"])))
-        elif kind in ("rectanglelabels", "rectangle"):
+        elif kind == "rectangle":
             (x, y), (width, height) = _fractions(value["x"], value["y"]), _fractions(value["width"], value["height"])
             marks.boxes.append((label, enclosing_box([(x, y), (x + width, y + height)])))
-        elif kind in ("polygonlabels", "polygon"):
-            corners = [_fractions(x, y) for x, y in value["points"]]
-            if label.casefold() == REGION_LABEL:
-                marks.roi = as_polygon(corners)
-            else:
-                marks.boxes.append((label, enclosing_box(corners)))
+        elif kind == "ellipse":
+            (x, y), (rx, ry) = _fractions(value["x"], value["y"]), _fractions(value["radiusX"], value["radiusY"])
+            marks.boxes.append((label, (x - rx, y - ry, x + rx, y + ry)))
+        elif kind == "polygon":
+            marks.add_polygon(label, [_fractions(x, y) for x, y in value["points"]])
+        elif kind in ("brush", "bitmask", "vector"):  # Any other result is a choice, a text or a relation.
+            marks.unread_shapes.add(kind)
     return marks
 
 

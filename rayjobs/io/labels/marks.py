@@ -1,6 +1,6 @@
 """What a label file says about one image, before it is checked against that image."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +12,7 @@ from rayjobs.io.labels.types import Points
 MAX_IMAGE_LABEL_BYTES = 64 * MIB  # For files that label one image. The densest public image, 25,791 heads, is under 1.
 PERSON = "person"
 """The label of marks in formats that hold nothing but people."""
-REGION_LABEL = "roi"
+_REGION_LABEL = "roi"
 
 Box = tuple[float, float, float, float]
 """Two opposite corners: x1, y1, x2, y2."""
@@ -41,10 +41,21 @@ class Marks:
     normalised: bool = False
     """Coordinates are fractions of the image's sides."""
     crowd_labels: list[str] = field(default_factory=list)
+    unread_shapes: set[str] = field(default_factory=set)
+    """The kinds of shape in the file that give neither a point nor a box."""
     roi: Points | None = None
     scene: str | None = None
     split: str | None = None
     """The subset's name, if the file says."""
+
+    def add_polygon(self, label: str, corners: Sequence[tuple[float, float]]) -> None:
+        """An outline of something, or the region of interest."""
+        if label.casefold() != _REGION_LABEL:
+            self.boxes.append((label, enclosing_box(corners)))
+        elif self.roi is None:
+            self.roi = as_polygon(corners)
+        else:
+            raise ValueError(f"{self.name} has two polygons labelled {label}; draw one around all of the region")
 
 
 def as_points(values: ArrayLike) -> Points:

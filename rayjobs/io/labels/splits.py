@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from rayjobs.errors import JobError
+from rayjobs.io import storage
 from rayjobs.io.documents import MIB, DocumentError, read_text
 from rayjobs.io.labels.folder import Folder
 from rayjobs.io.labels.types import LabelledImage
@@ -21,7 +22,7 @@ _SPLIT_WORDS = {
 }
 _FILLER_WORDS = {"data", "set", "frame", "frames", "label", "labels", "image", "images", "obj", "instances", "person"}
 _FILLER_WORDS |= {"keypoints", "annotations"}
-_SPLIT_LISTS = ("train.txt", "val.txt", "test.txt")
+SPLIT_LISTS = {f"{word}.txt": split for word, split in _SPLIT_WORDS.items()}
 
 
 def split_named(*names: str | None) -> str | None:
@@ -41,11 +42,10 @@ def listed_splits(folder: Folder) -> dict[str, str]:
     """Splits by image, from the lists of NWPU-Crowd (an id, then other numbers) and of Darknet (a path)."""
     splits = {}
     for path in folder.sizes:
-        file = PurePosixPath(path.lower())
-        if file.name in _SPLIT_LISTS:
+        if split := SPLIT_LISTS.get(PurePosixPath(path.lower()).name):
             for line in filter(str.strip, read_text(folder.location(path)).splitlines()):
                 if image := folder.image_named(line, path) or folder.image_named(line.split()[0], path):
-                    splits[image] = file.stem
+                    splits[image] = split
     return splits
 
 
@@ -68,15 +68,13 @@ def split_fold(
     Each test fold is a consecutive fifth of `order_file`, which has an image name a line. Without that file the order
     is a fixed shuffle of the names, the same on every machine.
     """
-    if not 0 <= fold < FOLDS:
-        raise JobError(f"fold must be from 0 to {FOLDS - 1}, not {fold}")
     if len(images) < FOLDS:
         raise JobError(f"{FOLDS} folds need at least {FOLDS} images, and there are {len(images)}")
     names = [PurePosixPath(image.image).stem.casefold() for image in images]
     if order_file is None:
         order = sorted(range(len(images)), key=lambda index: hashlib.sha256(names[index].encode()).digest())
     else:
-        lines = filter(None, map(str.strip, read_text(order_file, 16 * MIB).splitlines()))
+        lines = filter(None, map(str.strip, read_text(storage.absolute(order_file), 16 * MIB).splitlines()))
         rank = {PurePosixPath(line).stem.casefold(): place for place, line in enumerate(lines)}
         if missing := [image.image for image, name in zip(images, names, strict=True) if name not in rank]:
             raise DocumentError(order_file, f"does not list {missing[0]}")

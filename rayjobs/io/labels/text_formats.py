@@ -7,11 +7,12 @@ from pathlib import PurePosixPath
 from rayjobs.io.documents import MIB, read_text
 from rayjobs.io.labels.folder import Folder
 from rayjobs.io.labels.marks import MAX_IMAGE_LABEL_BYTES, PERSON, Box, Marks, as_point, as_points, enclosing_box
+from rayjobs.io.labels.splits import SPLIT_LISTS
 from rayjobs.settings import read_settings
 
 _NAME_LISTS = ("classes.txt", "obj.names")
 _DATA_SET_FILES = ("data.yaml", "dataset.yaml", "data.yml", "dataset.yml")
-_NOT_LABELS = {*_NAME_LISTS, "train.txt", "val.txt", "test.txt", "people.txt", "readme.txt", "license.txt"}
+_NOT_LABELS = {*_NAME_LISTS, *SPLIT_LISTS, "people.txt", "readme.txt", "license.txt"}
 _JHU_FIELDS = 6  # x y w h occlusion blur
 _MAX_FRACTION = 1.5  # Boxes may overhang the image a little; pixels would be far more.
 
@@ -35,7 +36,9 @@ def read_text_labels(folder: Folder, path: str) -> Iterator[Marks]:
             return  # Notes of some kind.
         raise
     marks = Marks(format="YOLO", label_file=path, name=file.stem, image=image)
-    in_pixels = all(len(row) == _JHU_FIELDS for _, row in lines) and any(row[1] > _MAX_FRACTION for _, row in lines)
+    # A detector's "class x y w h score" has six fields too, but its last is not a whole number.
+    has_jhu_fields = all(len(row) == _JHU_FIELDS and row[-1].is_integer() for _, row in lines)
+    in_pixels = has_jhu_fields and any(row[1] > _MAX_FRACTION for _, row in lines)
     if in_pixels or (not lines and file.parent.name.lower() == "gt"):
         marks.format, marks.heads = "JHU-Crowd++", as_points([row[:2] for _, row in lines])
     else:

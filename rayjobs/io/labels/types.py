@@ -41,7 +41,9 @@ class Fault(StrEnum):
     MOVED = "images that were labelled sideways or at another size (the points were moved to fit)"
     NOT_PEOPLE = "labels that are not counted as people (list the ones to count in people.txt)"
     UNCOUNTED_CROWD = "images with a crowd region whose people are not labelled one by one (the count is too low)"
-    NO_SPLIT = "folders without the split that was asked for (all images are used)"
+    UNREAD_SHAPES = "images with shapes of a kind that is not read (those are not counted)"
+    NO_MARKS = "images that an export lists with no marks (taken as empty: remove any that nobody has labelled yet)"
+    NO_SPLIT = "folders without the split that was asked for"
 
 
 @dataclass(frozen=True)

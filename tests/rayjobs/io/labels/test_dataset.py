@@ -82,6 +82,38 @@ def test_broken_test_labels_do_not_turn_training_images_into_test_images(make):
         read_labelled(folder, "test")
 
 
+def test_darknets_valid_list_is_kept_out_of_training(make, heads):
+    files = {"a.png": SIZE, "a.txt": "", "b.png": SIZE, "b.txt": ""}
+    folder = make(files | {"train.txt": "data/a.png\n", "valid.txt": "data/b.png\n"})
+    assert [list(heads(read_labelled(folder, split))) for split in ("train", "test")] == [["a.png"], ["b.png"]]
+
+
+@pytest.mark.parametrize(("split", "other"), [("train", "test"), ("test", "train"), ("test", "gate")])
+def test_a_split_without_labels_is_not_replaced_by_the_other(make, split, other):
+    folder = make({f"{split}/a.png": SIZE, f"{other}/b.png": SIZE, "points.csv": csv("b.png")})
+    with pytest.raises(JobError, match=f"no labels for its {split} images, such as {split}/a.png"):
+        read_labelled(folder, split)
+
+
+def test_without_a_training_split_the_test_split_is_still_spared(make, heads):
+    labelled = read_labelled(make({"val/a.png": SIZE, "test/b.png": SIZE, "points.csv": csv("a", "b")}), "train")
+    assert list(heads(labelled)) == ["val/a.png"]
+    assert "its val images are used" in labelled.warnings()[0]
+
+
+@pytest.mark.parametrize(("training", "scored"), [("train", "test"), ("gate", "test"), ("train", "val")])
+def test_a_copy_of_a_scored_image_is_not_trained_on(make, heads, tmp_path, training, scored):
+    make({f"{training}/a.png": SIZE, f"{training}/b.png": SIZE, "points.csv": csv("a", "b", "c")})
+    labelled = read_labelled(make({f"{scored}/c.png": (tmp_path / training / "b.png").read_bytes()}), "train")
+    assert (list(heads(labelled)), faults(labelled)) == ([f"{training}/a.png"], [("TEST_COPY", "b.png")])
+
+
+@pytest.mark.parametrize(("name", "cause"), [("points.csv", "is a file: give the folder"), ("typo", "does not exist")])
+def test_a_location_that_is_no_folder_is_named(make, name, cause):
+    with pytest.raises(JobError, match=f"{name}: {cause}"):
+        read_labelled(f"{make({'points.csv': csv('a.png')})}/{name}")
+
+
 def test_a_folder_named_no_people_needs_no_labels_and_frames_keep_their_order(make, heads):
     labelled = read_labelled(make({"no_people/f10.png": SIZE, "no_people/f2.png": SIZE}))
     assert list(heads(labelled).items()) == [("no_people/f2.png", []), ("no_people/f10.png", [])]

@@ -150,6 +150,28 @@ def test_one_person_marked_three_ways_counts_once(make, heads):
     assert len(labelled.images[0].roi) == 3
 
 
+def test_label_studio_labels_that_are_apart_from_their_shapes_are_found(make, heads):
+    oval, results = {"x": 10, "y": 10, "radiusX": 2, "radiusY": 4}, []
+    for label in ("Head", "Ball"):
+        results += [{"id": label, "type": "ellipse", "value": oval}]
+        results += [{"id": label, "type": "labels", "value": oval | {"labels": [label]}}]
+    export = [{"data": {"image": "a.jpg"}, "annotations": [{"result": results}]}]
+    assert heads(read_labelled(make({"a.jpg": SIZE, "all.json": export}))) == {"a.jpg": [[20, 10]]}
+
+
+@pytest.mark.parametrize(
+    ("labels", "fault"),
+    [
+        pytest.param({"all.xml": CVAT.format('<tag label="day"/>')}, Fault.NO_MARKS, id="cvat-not-reached"),
+        pytest.param({"all.json": coco()}, Fault.NO_MARKS, id="coco-not-reached"),
+        pytest.param({"all.xml": CVAT.format('<skeleton label="person"/>')}, Fault.UNREAD_SHAPES, id="skeleton"),
+        pytest.param({"a.json": labelme(("head", "linestrip", TWO))}, Fault.UNREAD_SHAPES, id="linestrip"),
+    ],
+)
+def test_an_image_that_may_only_seem_empty_is_reported(make, labels, fault):
+    assert [problem.kind for problem in read_labelled(make({"a.jpg": SIZE} | labels)).problems] == [fault]
+
+
 def test_labels_that_do_not_name_people_are_chosen_in_a_list(make, heads):
     shapes = labelme(("Fan", "rectangle", [[10, 0], [30, 100]]), ("flag", "rectangle", [[0, 0], [9, 9]]))
     with pytest.raises(JobError, match=r"no label names people \(Fan, flag\).*people.txt"):
@@ -161,6 +183,8 @@ def test_labels_that_do_not_name_people_are_chosen_in_a_list(make, heads):
     ("labels", "cause"),
     [
         pytest.param({"a.txt": "0 20 10 5 5"}, "a.txt: line 1 is not a class and a box in fractions", id="yolo-pixels"),
+        pytest.param({"a.txt": "0 20 10 5 5 0.9"}, "line 1 is not a class and a box", id="scored-pixels-are-not-jhu"),
+        pytest.param({"a.json": labelme(*[("roi", "polygon", [*TWO, [0, 90]])] * 2)}, "two polygons", id="two-regions"),
         pytest.param({"a_ann.mat": "not MATLAB"}, "a_ann.mat: it is not a whole MATLAB file", id="text-as-matlab"),
         pytest.param({"a_ann.mat": {"other": 1}}, "no variable annPoints", id="other-variable"),
         pytest.param({"a.json": '{"points": [[NaN, 1]]}'}, "a.json: a coordinate is not a finite", id="nan"),
