@@ -37,6 +37,8 @@ class EvalJob:
             raise SettingsError("data is required (--data)")
         if self.fold is not None and self.fold not in range(FOLDS):
             raise SettingsError(f"fold must be from 0 to {FOLDS - 1}, got {self.fold}")
+        if self.fold_order and self.fold is None:
+            raise SettingsError("fold_order needs a fold to score (--fold)")
 
 
 def evaluate(
@@ -46,13 +48,14 @@ def evaluate(
 ) -> Evaluation:
     saved = fetch_model(job.model)
     on_progress(Progress("Reading labels", 0, None))
-    images = read_mixed(job.data, job.split, on_warning)
-    if job.fold is not None:
-        _, images = split_fold(images, job.fold, job.fold_order)
+    if job.fold is None:
+        images = read_mixed(job.data, job.split, on_warning)
+    else:  # Training cuts its folds from all the images, whatever splits they are in.
+        _, images = split_fold(read_mixed(job.data, "all", on_warning), job.fold, job.fold_order)
     data = [storage.absolute(folder) for folder in job.data]
     if out := job.out and storage.absolute(job.out):
         settings = {"model": saved.sha256, "data": data, "split": job.split, "fold": job.fold, "engine": job.engine}
-        claim_run(out, "eval", settings)
+        claim_run(out, "eval", settings | {"fold_order": job.fold_order and storage.absolute(job.fold_order)})
     if wants_ray(job.address):
         with ray_session(job.address) as cluster:
             from rayjobs.evaluate.distributed import score_on_ray

@@ -4,8 +4,8 @@ import io
 import json
 import pickle
 import tempfile
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,14 @@ import pyarrow as pa
 import torch
 import yaml
 
-from crowd.config import ModelConfig
-from crowd.saved import MODEL_FILE, MODEL_NAMES, SavedModel
+from crowd.saved import MODEL_FILE, SavedModel
 from rayjobs.errors import JobError
 from rayjobs.io import storage
 from rayjobs.io.labels import LabelledImage
-from rayjobs.io.runs import read_run
+from rayjobs.io.runs import claim_run
 from rayjobs.io.tables import write_csv
 from rayjobs.train.job import StageResult, TrainJob, Validation
+from rayjobs.train.locations import portable, refuse_overwriting
 
 FORMAT = 1
 Row = dict[str, float | None]
@@ -64,19 +64,20 @@ class RunFiles:
     def _checkpoint(self, stage: int) -> str:
         return storage.join(self.stage_folder(stage), "checkpoint.pt")
 
-    def refuse_foreign_model(self) -> None:
-        if read_run(self.out) is None and storage.exists(self.model):
-            raise JobError(f"training would overwrite {self.model}: choose another output folder")
+    def claim(self, settings: Mapping[str, Any]) -> None:
+        """Record a new run, or check that these settings continue the one that is here."""
+        refuse_overwriting(self.out, MODEL_FILE, "config.yaml", "validation.csv", "metrics.csv", "scores.csv")
+        claim_run(self.out, "train", settings)
 
-    def write_settings(self, job: TrainJob, config: ModelConfig, held_out: Sequence[LabelledImage]) -> None:
-        """A file for `--config` that repeats the run, and the names of the images that chose its model."""
-        settings = {item.name: getattr(job, item.name) for item in fields(job) if item.name not in ("out", "address")}
-        settings |= {"data": [storage.absolute(folder) for folder in job.data], "stages": config.stages}
-        for name in ("init", "trunk", "fold_order"):
-            if settings[name] not in (None, "imagenet", "random", *MODEL_NAMES):
-                settings[name] = storage.absolute(settings[name])
-        given = {name: value for name, value in settings.items() if value is not None}
+    def write_config(self, job: TrainJob) -> None:
+        """A file for `--config` that repeats the run."""
+        settings = portable(asdict(job)) | {"data": [storage.absolute(folder) for folder in job.data]}
+        given = {
+            name: value for name, value in settings.items() if value is not None and name not in ("out", "address")
+        }
         storage.write_bytes(storage.join(self.out, "config.yaml"), yaml.safe_dump(given, sort_keys=False).encode())
+
+    def write_held_out(self, held_out: Sequence[LabelledImage]) -> None:
         rows = [{"image": image.image, "true_count": len(image.points)} for image in held_out]
         write_csv(storage.join(self.out, "validation.csv"), pa.Table.from_pylist(rows))
 

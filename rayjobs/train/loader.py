@@ -79,10 +79,8 @@ def stream(cutter: BatchCutter, stage: int, first_step: int, tasks: int) -> Gene
     """The same batches from Ray Data tasks, which hold no image for longer than it takes to crop it."""
     import ray.data
 
-    from rayjobs.io import s3
-
     def load(block: dict[str, Any]) -> dict[str, list[bytes]]:
-        s3.known_to_work.set()  # As in the worker that this task serves.
+        storage.known_to_work.set()  # As in the worker that this task serves.
         # A batch's arrays differ in shape, and from step to step, so it travels as one value.
         return {"loaded": [pickle.dumps(cutter(stage, int(step))) for step in block["item"]]}
 

@@ -130,15 +130,15 @@ def make_plan(job: TrainJob, images: Sequence[LabelledImage], ends_at: float | N
         first = from_trunk(config, job.seed, _pretrained_trunk(job.trunk, config.architecture))
         origin = save_network(first, first.config)
     files = RunFiles(job.out)
-    files.refuse_foreign_model()
     network = {name: value for name, value in asdict(config).items() if name != "stages"}
     start = {"init": init.sha256} if init else {"trunk": job.trunk}
     data = {"data": fingerprint(images), "validation": len(validation), "validations": job.validations}
-    claim_run(job.out, "train", {**network, **start, **data, **job.recipe_settings()})
+    files.claim({**network, **start, **data, **job.recipe_settings()})
     if (begun := files.stages_begun()) > config.stages:
         raise JobError(f"{job.out} already has {begun} stages: ask for at least that many with --stages")
     # A stage that is added may have a length of its own. One that has begun, or the last if none is added, may not.
     for stage in range(min(len(files.finished_stages()) + 1, config.stages), config.stages + 1):
         claim_run(files.stage_folder(stage), "train (a stage)", {"steps": steps})
-    files.write_settings(job, config, validation)
+    files.write_config(replace(job, stages=config.stages))
+    files.write_held_out(validation)
     return Plan(job, config, origin, training, validation, _last_step_deadline(job, ends_at), ends_at)

@@ -16,7 +16,6 @@ from rayjobs.evaluate import EvalJob, evaluate, score_images
 from rayjobs.io import storage
 from rayjobs.io.labels import FOLDS, LabelledImage, read_labelled, read_mixed, split_fold
 from rayjobs.io.models import fetch_model
-from rayjobs.io.runs import claim_run
 from rayjobs.io.tables import write_csv
 from rayjobs.progress import Progress
 from rayjobs.runtime import ray_session
@@ -66,9 +65,7 @@ def _train_then_test(job: TrainJob, ends_at: float | None, listener: Listener) -
 
 
 def _run_fold(fold: int, plan: Plan, test: Sequence[LabelledImage], mailbox: Mailbox) -> TrainResult:
-    from rayjobs.io import s3
-
-    s3.known_to_work.set()  # The caller has reached the store.
+    storage.known_to_work.set()  # The caller has reached the store.
     relayed = mailbox.listener()
     listener = replace(relayed, progress=lambda progress: relayed.progress(replace(progress, label=f"fold {fold}")))
     result = fit(plan, listener)
@@ -82,12 +79,19 @@ def _share(devices: int) -> float:
     return devices // FOLDS or math.floor(100 / math.ceil(FOLDS / devices)) / 100
 
 
+def _added_images(job: TrainJob, benchmark: Sequence[LabelledImage], listener: Listener) -> list[LabelledImage]:
+    """Another folder may hold the benchmark's too, whose images would then be trained on in their own test fold."""
+    tested = {image.image for image in benchmark}
+    return [image for image in read_mixed(job.data[1:], "train", listener.warn) if image.image not in tested]
+
+
 def _five_folds(job: TrainJob, ends_at: float | None, listener: Listener) -> TrainResult:
     """All five train at once, even on fewer cores, so that each gets the same share of a budget in minutes."""
     images = read_mixed(job.data[:1], "all", listener.warn)
-    added = read_mixed(job.data[1:], "train", listener.warn) if job.data[1:] else []
+    added = _added_images(job, images, listener)
     folds = [split_fold(images, fold, job.fold_order) for fold in range(FOLDS)]
-    claim_run(job.out, "train", {"protocol": job.protocol})  # Each fold's own folder records the rest.
+    files = RunFiles(job.out)
+    files.claim({"protocol": job.protocol})  # Each fold's own folder records the rest.
     done: dict[str, float] = {}
 
     def show(progress: Progress) -> None:
@@ -107,6 +111,7 @@ def _five_folds(job: TrainJob, ends_at: float | None, listener: Listener) -> Tra
         for fold, (training, test) in enumerate(folds):
             plan = make_plan(replace(each, out=storage.join(job.out, f"fold-{fold}")), [*training, *added], ends_at)
             tasks.append(run_fold.remote(fold, plan, test, mailbox))
+        files.write_config(job)  # Only now has every fold accepted these settings.
         ended, _ = mailbox.relay(lambda: ray.get(tasks), replace(listener, progress=show))
         try:
             results: list[TrainResult] = ended.result()

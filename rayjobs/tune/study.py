@@ -6,13 +6,14 @@ from collections import deque
 from dataclasses import asdict, replace
 
 from crowd.config import ModelConfig
-from crowd.saved import MODEL_FILE, MODEL_NAMES
+from crowd.saved import MODEL_FILE
 from crowd.training.recipe import DEFAULT_CROP_PX
-from rayjobs.errors import JobError, SettingsError
+from rayjobs.errors import SettingsError
 from rayjobs.io import storage
 from rayjobs.io.models import fetch_model
-from rayjobs.io.runs import claim_run, read_run
+from rayjobs.io.runs import claim_run
 from rayjobs.train import TrainJob
+from rayjobs.train.locations import portable, refuse_overwriting
 from rayjobs.tune.job import MAX_TRIALS, TuneJob
 from rayjobs.tune.ranking import candidates
 from rayjobs.tune.records import Journal, Trial
@@ -80,8 +81,7 @@ class Study:
 
     def open(self, data_fingerprint: str) -> None:
         """Record the study in its folder, or take up the one that is there."""
-        if read_run(self.out) is None and storage.exists(model := storage.join(self.out, MODEL_FILE)):
-            raise JobError(f"the study would overwrite {model}: choose another output folder")
+        refuse_overwriting(self.out, MODEL_FILE, "best.yaml", "trials.csv", "settings.csv")
         settings = {name: value for name, value in asdict(self.defaults).items() if name not in UNSWEPT}
         settings |= {"init": self._init and self._init.sha256, "data": data_fingerprint}
         settings |= {"validation": self.job.validation, "validations": self.job.validations}
@@ -132,13 +132,3 @@ class Study:
 
     def training_job(self, trial: Trial) -> TrainJob:
         return TrainJob(**self.training_settings(trial))
-
-
-def portable(settings: Settings) -> Settings:
-    """With absolute locations, since a trial runs in another directory."""
-    names = (*MODEL_NAMES, "imagenet", "random", None)
-    is_location = {"init", "trunk"}
-    return {
-        name: storage.absolute(value) if name in is_location and value not in names else value
-        for name, value in settings.items()
-    }

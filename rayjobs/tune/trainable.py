@@ -15,7 +15,7 @@ from typing import Any
 from ray import tune
 
 from crowd.errors import CrowdError
-from rayjobs.errors import JobError, StorageError
+from rayjobs.errors import JobError, SettingsError
 from rayjobs.io import storage
 from rayjobs.progress import Progress
 from rayjobs.train import TrainJob, Validation, train
@@ -45,8 +45,9 @@ class _Training:
                 settings = settings | {"minutes": min(settings["minutes"], max(deadline - time.time(), 1) / 60)}
             result = train(TrainJob(**settings), self._on_progress, self._on_validation, on_warning=lambda _: None)
         except Exception as error:  # Whatever it is, it is this trial's row and not the study's end.
-            would_recur = isinstance(error, JobError | CrowdError) and not isinstance(error, StorageError)
-            cause = str(error) if would_recur else f"{type(error).__name__}: {error}"
+            # Any other `JobError`, such as a failed download, a missing image or lost workers, can be mended or pass.
+            would_recur = isinstance(error, SettingsError | CrowdError)
+            cause = str(error) if isinstance(error, JobError | CrowdError) else f"{type(error).__name__}: {error}"
             self.reports.put({"done": True, "status": "failed" if would_recur else "crashed", "error": cause})
         else:
             last = result.stages[-1]

@@ -82,6 +82,13 @@ def test_another_evaluation_is_not_overwritten(run_cli, tmp_path):
     assert (refused.exit_code, "split was test, now all" in refused.stderr) == (1, True)
 
 
+def test_folds_are_cut_from_all_the_images_as_in_training(tmp_path):
+    write_labelled(tmp_path / "train"), write_labelled(tmp_path / "test")
+    (tmp_path / "order.txt").write_text("c.png\nb.png\na.png")
+    job = EvalJob(data=(str(tmp_path),), fold=4, fold_order=str(tmp_path / "order.txt"), engine="torch")
+    assert [row.image for row in evaluate(job).rows] == [f"{tmp_path}/test/a.png", f"{tmp_path}/train/a.png"]
+
+
 def test_ray_and_s3_give_the_same_rows(s3, ray_address):
     data = (write_labelled(f"{s3}/data"),)
     on_ray = evaluate(EvalJob(data=data, out=f"{s3}/out", address=ray_address))

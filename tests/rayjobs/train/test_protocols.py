@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -64,11 +65,13 @@ def test_worldexpo_scores_each_scene_inside_its_region(make_job, tmp_path):
     assert first.mae == pytest.approx(abs(density[:, :32].sum() - 1), abs=0.05)
 
 
-def test_five_folds_train_at_once_and_test_every_image_once(make_job, ray_address, read_table):
+def test_five_folds_train_at_once_and_test_every_image_once(make_job, crowds, ray_address, read_table):
     job = make_job(protocol="ucf_cc_50", address=ray_address, crop=None, steps=2, validations=1, threads=None)
+    job = replace(job, data=(crowds, crowds))  # A second folder must not bring a fold's test images into training.
     *folds, pooled = train(job).scores
     assert [fold.images for fold in folds] == [2] * 5 and pooled.images == 10
     assert pooled.mae == pytest.approx(np.mean([fold.mae for fold in folds]))
     assert len(read_table(job.out, "scores.csv")) == 6
+    assert "protocol: ucf_cc_50" in Path(job.out, "config.yaml").read_text()
     data = {json.loads(Path(job.out, f"fold-{fold}", "run.json").read_text())["settings"]["data"] for fold in range(5)}
     assert len(data) == 5 and all(each.startswith("8 images") for each in data)

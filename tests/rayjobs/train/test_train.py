@@ -177,10 +177,11 @@ def test_a_rerun_with_other_settings_or_labels_is_refused(make_job, write_crowds
         train(replace(job, data=(write_crowds(tmp_path / "other", seed=1),)))
 
 
-def test_a_model_that_is_not_the_runs_own_is_never_overwritten(make_job, tmp_path):
+@pytest.mark.parametrize("name", ["model.safetensors", "config.yaml", "validation.csv"])
+def test_a_file_that_is_not_the_runs_own_is_never_overwritten(make_job, tmp_path, name):
     (tmp_path / "run").mkdir()
-    (tmp_path / "run" / "model.safetensors").write_bytes(b"precious")
-    with pytest.raises(JobError, match="would overwrite"):
+    (tmp_path / "run" / name).write_bytes(b"precious")
+    with pytest.raises(JobError, match=f"would overwrite .*{name}"):
         train(make_job())
 
 

@@ -4,9 +4,11 @@ import csv
 import math
 import time
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
+from crowd.errors import CrowdError
 from rayjobs.errors import JobError, SettingsError
 from rayjobs.settings import from_mapping, read_settings
 from rayjobs.train import Validation, named_config
@@ -15,6 +17,7 @@ from rayjobs.tune.placement import place
 from rayjobs.tune.ranking import ranked
 from rayjobs.tune.results import write_tables
 from rayjobs.tune.study import Study
+from rayjobs.tune.trainable import _Training
 from rayjobs.tune.tuner import EarlyStopping
 
 
@@ -100,6 +103,18 @@ def test_a_rerun_with_other_settings_is_refused(open_study, change, named):
     open_study()
     with pytest.raises(JobError, match=named):
         open_study(**change)
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [(CrowdError("diverged"), "failed"), (SettingsError("clash"), "failed"), (JobError("no download"), "crashed")],
+    ids=str,
+)
+def test_only_a_failure_that_would_recur_is_final(monkeypatch, error, status):
+    monkeypatch.setattr("rayjobs.tune.trainable.train", Mock(side_effect=error))
+    monkeypatch.setattr("rayjobs.io.storage.known_to_work", Mock())
+    report = _Training({"data": ("data",), "out": "out", "minutes": None}, deadline=None).reports.get()
+    assert (report["status"], report["error"]) == (status, str(error))
 
 
 def test_seeds_are_ranked_by_their_mean(open_study, tmp_path):
