@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -24,9 +25,12 @@ def lefts(truth):
     "text",
     [
         pytest.param(MOT16, id="clean"),
-        pytest.param("\ufeffScene 9\nframe,id,x,y,w,h,a,b,c\n" + MOT16.replace("\n", "\r\n,,,\r\n"), id="titled"),
+        pytest.param(
+            "\ufeffScene 9\nframe , id,x,y,w,h,a,b,c\n-,px\n" + MOT16.replace("\n", "\r\n,,,\r\n"), id="titled"
+        ),
         pytest.param(MOT16.replace(",", ";").replace(".", ","), id="semicolons"),
         pytest.param(MOT16.replace(",", " "), id="spaces"),
+        pytest.param(re.sub(r"[\d.]+", lambda number: f"{float(number[0]):.18e}", MOT16), id="numpy"),
     ],
 )
 def test_mot_scores_visible_people_and_counts_empty_frames(tmp_path, text):
@@ -39,6 +43,15 @@ def test_mot_scores_visible_people_and_counts_empty_frames(tmp_path, text):
 def test_mot_images_are_numbered_from_one_or_from_zero(tmp_path, name):
     (image,) = read_box_labels(write(tmp_path, {"a/gt/gt.txt": MOT16, f"a/{name}": ""}), "car", "test").files
     assert lefts(image.truths[0]) == [[50], [10, 30], []]
+
+
+def test_mot_classes_are_those_of_cvats_list_and_a_screenshot_is_no_frame(tmp_path):
+    rows = "1,1,10,20,5,8,1,1\n1,2,30,20,5,8,1,2\n1,3,50,20,5,8,0,1\n"
+    files = {"gt/gt.txt": rows, "gt/labels.txt": "car\r\nPerson\r\n", "video.mp4": "", "shot1.png": ""}
+    data = write(tmp_path, files)
+    (people,), (cars,) = (read_box_labels(data, label, "test").files for label in ("pedestrian", "car"))
+    assert people.location.endswith("video.mp4")
+    assert (lefts(people.truths[0]), lefts(cars.truths[0])) == ([[30], [10, 50], []], [[10], [30, 50], []])
 
 
 def test_kitti_ignores_neighbouring_classes_and_dont_care(tmp_path):
@@ -65,6 +78,7 @@ def test_coco_keeps_its_splits_apart(tmp_path):
     files = {
         "instances_train2017.json": coco("a.jpg"),
         "instances_val2017.json": coco("b.jpg"),
+        "image_info_test2017.json": "{}",
         "a.jpg": "",
         "b.jpg": "",
     }
@@ -84,7 +98,8 @@ def test_real_coco_and_mot_files(shared_data):
         (3, 0),
         (13, 1),
     ]
-    assert read_box_labels([str(shared_data / "pedestrians")], "person", "test").frames == 795 + 525 + 71
+    scenes = read_box_labels([str(shared_data / "pedestrians")], "person", "test").files
+    assert [len(scene.truths) for scene in scenes] == [525, 795, 71]
 
 
 @pytest.mark.parametrize(
@@ -96,6 +111,13 @@ def test_real_coco_and_mot_files(shared_data):
         ({"gt/gt.txt": MOT16 + "4,1,2,3,4,5"}, "line 5 has 6 values"),
         ({"gt/gt.txt": "0,1,1,1,1,1"}, r"frame \(from 1"),
         ({"label_2/1.txt": "0 0.5 0.5 0.1 0.1"}, "a KITTI label has 15"),
+        ({"gt/gt.txt": "frame,id,x1,y1,x2,y2\n1,1,5,5,9,9"}, "line 1 has the column 'x2'"),
+        ({"gt/gt.txt": ",frame,id,x,y,w,h\n0,1,1,5,5,9,9"}, "line 1 has the column 'frame'"),
+        ({"gt/gt.txt": MOT16, "gt/labels.txt": "dog"}, "labels.txt: has no class 'person'"),
+        ({"gt/gt.txt": "1,1,5,5,9,9,0", "video.mp4": ""}, "no scored box of 'person'"),
+        ({"label_2/1.txt": f"Pedestrian 0 0 0 50 60 10 30 {KITTI_TAIL}"}, "line 1 is not a box"),
+        ({"old.json": coco("a.jpg"), "new.json": coco("a.jpg"), "a.jpg": ""}, "a.jpg is listed 2 times"),
+        ({"a.json": coco("a.jpg").replace('"a.jpg"}', '"a.jpg"}, {"id": 1}')}, "one id to several images"),
         ({"a.json": coco("gone.jpg")}, "gone.jpg"),
         ({"a.json": coco("a.jpg", bbox=[1, 2, -3, 4]), "a.jpg": ""}, "is not a box"),
         ({"a.json": coco("a.jpg", image_id=9), "a.jpg": ""}, "missing id"),
