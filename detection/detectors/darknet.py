@@ -26,7 +26,9 @@ UNSUPPORTED_OPTIONS = (
     *("new_coords", "antialiasing", "share_index", "weights_type", "maxpool_depth"),
     *("stride_x", "stride_y", "xnor", "binary", "flipped"),
 )
+UNSUPPORTED_FACTORS = ("dilation", "scale", "alpha", "beta")  # The same, unless they are 1.
 MAX_PARAMETERS = 1_000_000_000  # Full-size YOLOv3 has 62 million.
+MAX_WINDOW = 256  # Of a filter, a pool or the whole network's stride: images are padded by that much.
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,11 @@ class Section:
 
     def integer(self, key: str, default: int | None = None) -> int:
         return int(self.numbers(key, default)[0])
+
+    def check_window(self, size: int, stride: int, padding: int) -> None:
+        """Boxes are decoded by stride, so a layer must shrink a map by exactly that. padding: both sides together."""
+        if not (1 <= size <= MAX_WINDOW and 0 <= padding < size <= padding + stride):
+            raise self.error(f"has a size of {size} that does not suit its stride and padding: is `pad=1` missing?")
 
     def activation(self, default: str) -> str:
         name = self.options.get("activation", default)
@@ -86,11 +93,10 @@ class Convolution(nn.Module):
     def __init__(self, section: Section, channels: int) -> None:
         super().__init__()
         filters, size = section.integer("filters"), section.integer("size", 1)
-        if section.integer("dilation", 1) != 1:
-            raise section.error("uses `dilation`, which is not supported")
         normalised = bool(section.integer("batch_normalize", 0))
         padding = size // 2 if section.integer("pad", 0) else section.integer("padding", 0)
         stride, groups = section.integer("stride", 1), section.integer("groups", 1)
+        section.check_window(size, stride, 2 * padding)
         self.conv = nn.Conv2d(channels, filters, size, stride, padding, groups=groups, bias=not normalised)
         self.norm = nn.BatchNorm2d(filters) if normalised else None
         self.activation = section.activation("logistic")
@@ -123,6 +129,7 @@ class MaxPool(nn.Module):
         self.stride = section.integer("stride", 1)
         self.size = section.integer("size", self.stride)
         self.padding = section.integer("padding", self.size - 1)
+        section.check_window(self.size, self.stride, self.padding)
 
     def forward(self, x: Tensor) -> Tensor:
         before, after = self.padding // 2, self.padding - self.padding // 2  # An odd padding favours the far side.
@@ -136,6 +143,8 @@ class Route(nn.Module):
     def __init__(self, section: Section) -> None:
         super().__init__()
         self.groups, self.group = section.integer("groups", 1), section.integer("group_id", 0)
+        if not 0 <= self.group < self.groups:
+            raise section.error("must have a `group_id` from 0 to below its `groups`")
 
     def forward(self, *maps: Tensor) -> Tensor:
         parts = [x.chunk(self.groups, dim=1)[self.group] for x in maps]
@@ -173,6 +182,9 @@ class Darknet(nn.Module):
         for option in UNSUPPORTED_OPTIONS:
             if section.options.get(option, "0") not in ("0", "none"):
                 raise section.error(f"uses `{option}`, which is not supported")
+        for option in UNSUPPORTED_FACTORS:
+            if section.numbers(option, 1) != [1]:
+                raise section.error(f"uses `{option}`, which is not supported")
         sources = self._sources(index, section)
         channels, stride = self.channels[sources[0]], self.strides[sources[0]]
         layer: nn.Module
@@ -187,11 +199,11 @@ class Darknet(nn.Module):
                 layer = MaxPool(section)
                 stride *= layer.stride
             case "upsample":
-                layer = nn.Upsample(scale_factor=section.integer("stride", 2))
-                stride //= max(1, section.integer("stride", 2))
+                layer = nn.Upsample(scale_factor=(factor := section.integer("stride", 2)))
+                stride = stride // factor if factor > 0 and stride % factor == 0 else 0
             case "route":
                 layer = Route(section)
-                channels = sum(self.channels[source] for source in sources) // max(1, layer.groups)
+                channels = sum(self.channels[source] for source in sources) // layer.groups
             case "shortcut":
                 layer = Shortcut(section)
                 if len(sources) != 2 or self.channels[sources[1]] != channels:
@@ -200,7 +212,7 @@ class Darknet(nn.Module):
                 layer = nn.Identity()
             case _:
                 raise section.error("is not a layer of YOLOv3 or its small relatives")
-        if stride < 1 or len({self.strides[source] for source in sources}) > 1:
+        if not 1 <= stride <= MAX_WINDOW or len({self.strides[source] for source in sources}) > 1:
             raise section.error("joins or makes maps of sizes that do not fit")
         self.inputs.append(sources)
         self.channels[index], self.strides[index] = channels, stride
@@ -242,6 +254,8 @@ class Darknet(nn.Module):
                 "the file is cut short or belongs to another cfg"
             )
         values = torch.from_numpy(np.frombuffer(data, dtype="<f4", offset=header).copy())
+        if values.isnan().any():  # Such a network finds nothing, which would pass for an empty scene.
+            raise DetectionError("the weights hold NaN: their training diverged, or the file is damaged")
         for tensor, part in zip(self._stored(), values.split(sizes), strict=True):
             tensor.copy_(part.view(tensor.shape))
 

@@ -15,7 +15,7 @@ from detection.detectors.base import Detector
 from detection.detectors.darknet import parse_cfg
 from detection.detectors.faster_rcnn import CLASSIFIER, FasterRcnn, architecture_of
 from detection.detectors.spec import DetectorSpec
-from detection.detectors.yolo import Yolo
+from detection.detectors.yolo import Yolo, class_count
 from detection.errors import DetectionError
 from detection.saved import SavedDetector
 
@@ -64,7 +64,10 @@ def _class_names(
 
 
 def darknet_classes(cfg: str) -> int:
-    return next((section.integer("classes", 20) for section in parse_cfg(cfg) if section.kind == "yolo"), 1)
+    for section in parse_cfg(cfg):
+        if section.kind == "yolo":
+            return class_count(section)
+    raise DetectionError("the cfg has no [yolo] section: YOLOv2 and classifiers are not supported")
 
 
 def from_darknet(cfg: str, weights: bytes, names: Sequence[str] | None, label: str) -> SavedDetector:
@@ -83,10 +86,9 @@ def to_darknet(saved: SavedDetector) -> tuple[str, bytes]:
     if not isinstance(detector, Yolo):
         raise DetectionError("only a YOLO can be written as Darknet weights")
     side = saved.spec.size + -saved.spec.size % max(detector.network.strides.values())
-    cfg = re.sub(
-        r"(?im)^([ \t]*(width|height|letter_box)[ \t]*=|# Adapted by headcount).*\n", "", saved.spec.architecture
-    )
-    cfg = re.sub(r"(?im)^[ \t]*\[net(work)?\]", f"[net]\nwidth={side}\nheight={side}\nletter_box=1", cfg, count=1)
+    cfg = "\n".join([*saved.spec.architecture.splitlines(), ""])
+    cfg = re.sub(r"(?im)^([ \t]*(width|height|letter_box)[ \t]*=|# Adapted by headcount).*\n", "", cfg)
+    cfg = re.sub(r"(?im)^[ \t]*\[ *net(work)? *\]", f"[net]\nwidth={side}\nheight={side}\nletter_box=1", cfg, count=1)
     return NOTE.format(saved.spec.label, saved.spec.size) + cfg, detector.network.write_weights()
 
 
@@ -104,9 +106,10 @@ def from_state_dict(data: bytes, names: Sequence[str] | None, label: str) -> Sav
         ) from error
     if not isinstance(state, Mapping):
         raise DetectionError("it is not a state dict")
-    state = next((state[key] for key in ("model", "state_dict", "model_state_dict") if key in state), state)
+    inner = (state.get(key) for key in ("model", "state_dict", "model_state_dict"))
+    state = next((found for found in inner if isinstance(found, Mapping)), state)
     # Data-parallel training prefixes every name. Without its metadata, torchvision converts old layer names.
-    state = {str(name).removeprefix("module."): tensor for name, tensor in dict(state).items()}
+    state = {str(name).removeprefix("module."): tensor for name, tensor in state.items()}
     architecture = architecture_of(state)
     classes = ("background", *_class_names(len(state[CLASSIFIER]) - 1, names, COCO_91[1:], label, first=1))
     spec = DetectorSpec(family="faster-rcnn", architecture=architecture, classes=classes, label=label)

@@ -10,10 +10,10 @@ from torchvision.ops import box_iou, generalized_box_iou_loss
 from detection.detectors.base import Detector, Encoded, Targets, excused, wanted_scores
 from detection.detectors.darknet import Convolution, Darknet, Section
 from detection.detectors.spec import DetectorSpec
-from detection.errors import DetectionError
 
 LETTERBOX_GREY = 0.5
 MAX_LOG_SCALE = 8.0  # Keeps exp() of an untrained width finite.
+MAX_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,28 @@ class Head:
     anchor_iou: float  # Anchors this like an object's shape answer for it, beside the best one.
 
 
+def class_count(section: Section) -> int:
+    classes = section.integer("classes", 20)
+    if not 1 <= classes <= MAX_CLASSES:
+        raise section.error(f"must have from 1 to {MAX_CLASSES:,} classes")
+    return classes
+
+
 def read_head(network: Darknet, index: int, section: Section) -> Head:
     sides = section.numbers("anchors")
     anchors = list(zip(sides[::2], sides[1::2], strict=False))
     mask = [int(number) for number in section.numbers("mask")] if "mask" in section.options else range(len(anchors))
-    classes = section.integer("classes", 20)
+    classes = class_count(section)
+    if min(sides) <= 0:
+        raise section.error("has an anchor with no size")
     if not all(0 <= number < len(anchors) for number in mask):
         raise section.error("has a mask that names a missing anchor")
+    if index < 2:
+        raise section.error("has no trunk before it")
+    if any(
+        index in sources or (index - 1 in sources and reader != index) for reader, sources in enumerate(network.inputs)
+    ):
+        raise section.error("or its convolution feeds a later layer, which is not supported")
     last = network.layers[index - 1]
     if not isinstance(last, Convolution) or last.norm or last.conv.out_channels != len(mask) * (5 + classes):
         raise section.error(f"must follow a convolution with {len(mask) * (5 + classes)} filters and no batch norm")
@@ -59,10 +74,9 @@ class Yolo(Detector):
         self.network = network = Darknet(spec.architecture)
         sections = list(enumerate(network.sections))
         self.heads = [read_head(network, index, section) for index, section in sections if section.kind == "yolo"]
-        if not self.heads:
-            raise DetectionError("the cfg has no [yolo] section")
-        if any(head.classes != len(spec.classes) for head in self.heads):
-            raise DetectionError(f"the cfg has {self.heads[0].classes} classes, but {len(spec.classes)} are named")
+        for head in self.heads:
+            if head.classes != len(spec.classes):
+                raise network.sections[head.layer + 1].error(f"has {head.classes} classes, not {len(spec.classes)}")
         # The trunk ends with its last residual block, or else where the map is smallest.
         first_head = self.heads[0].layer
         residuals = [index for index, section in sections[:first_head] if section.kind == "shortcut"]

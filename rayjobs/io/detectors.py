@@ -11,7 +11,7 @@ from detection.errors import DetectionError
 from detection.saved import FORMAT, HEADER_KEY, SavedDetector, read_record
 from rayjobs.errors import JobError
 from rayjobs.io import hub, storage
-from rayjobs.io.documents import MIB, read_text
+from rayjobs.io.documents import MIB, read_limited, read_text
 from rayjobs.io.runs import read_run
 
 DEFAULT_LABEL = "person"
@@ -23,6 +23,7 @@ TORCHVISION_NAMES = (
 )
 DETR_FILES = ("config.json", MODEL_FILE)
 MAX_HEADER_BYTES = 4 * MIB
+MAX_MODEL_BYTES = 2048 * MIB  # Full-size YOLOv3 takes 237. A video given by mistake may be far larger.
 
 # Only such a name goes to the hub, so that a mistyped path is not sent to another host.
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]*detr[\w.-]*", re.IGNORECASE)
@@ -60,7 +61,7 @@ def _fetch(model: str, label: str) -> SavedDetector:
     if _is_transformers_folder(location):
         return _transformers(location, label)
     if file:
-        data = storage.read_bytes(file)
+        data = read_limited(file, MAX_MODEL_BYTES)
         if read_record(data, HEADER_KEY, FORMAT):
             return SavedDetector.unpack(data)
         if read_record(data, "headcount", 10**6):
@@ -89,7 +90,8 @@ def _model_file(location: str) -> str | None:
 
 
 def _is_transformers_folder(location: str) -> bool:
-    return all(storage.exists(storage.join(location, name)) for name in DETR_FILES)
+    """In the folder of a run, a `config.json` is the user's own."""
+    return all(storage.exists(storage.join(location, name)) for name in DETR_FILES) and not read_run(location)
 
 
 def _is_unfinished_run(location: str) -> bool:
@@ -115,7 +117,7 @@ def _darknet(location: str, label: str) -> SavedDetector:
     if names is None:  # Darknet's own names for it. They may be another model's, so they count only if they fit.
         beside = (_names(storage.join(posixpath.dirname(stem), f"{name}.names")) for name in ("obj", "voc", "coco"))
         names = next((found for found in beside if found and len(found) == darknet_classes(cfg)), None)
-    return from_darknet(cfg, storage.read_bytes(weights_file), names, label)
+    return from_darknet(cfg, read_limited(weights_file, MAX_MODEL_BYTES), names, label)
 
 
 def _torchvision(name: str, label: str) -> SavedDetector:

@@ -98,12 +98,27 @@ def test_a_cfg_as_people_save_it_is_the_same_network():
         ("classes=1", "classes=1\nnew_coords=1", "new_coords"),
         ("mask=0", "mask=9", "missing anchor"),
         ("[maxpool]\nsize=2\nstride=1", "[route]\nlayers=5", "no earlier layer"),
+        ("pad=1", "pad=0", "is `pad=1` missing"),
+        ("size=2\nstride=1", "size=900000\nstride=1", "size of 900000"),
+        ("stride=2", "stride=2000000", "do not fit"),
+        ("[maxpool]\nsize=2\nstride=1", "[upsample]\nstride=-2", "do not fit"),
+        ("[maxpool]\nsize=2\nstride=1", "[upsample]\nscale=.1", "uses `scale`"),
+        ("[maxpool]\nsize=2\nstride=1", "[route]\nlayers=-1\ngroup_id=1", "group_id"),
+        ("classes=1", "classes=2000000000", "from 1 to 100,000 classes"),
+        ("anchors=10", "anchors=-10", "anchor with no size"),
+        ("ignore_thresh=.7", "[route]\nlayers=-2", "feeds a later layer"),
+        ("[yolo]", "[region]", "YOLOv2"),
         ("filters=6", "filters=7", "belongs to another cfg"),
     ],
 )
 def test_a_wrong_cfg_is_refused_with_its_cause(old, new, message):
     with pytest.raises(DetectionError, match=message):
         from_darknet(TINY.replace(old, new, 1), random_weights(TINY), None, "person")
+
+
+def test_diverged_weights_are_refused():
+    with pytest.raises(DetectionError, match="NaN"):
+        from_darknet(TINY, random_weights(TINY)[:-4] + struct.pack("<f", np.nan), None, "person")
 
 
 @pytest.mark.parametrize(("size", "groups"), [(1, 1), (5, 8), (3, 8)])
