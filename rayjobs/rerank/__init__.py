@@ -17,7 +17,6 @@ from rayjobs.io import storage
 from rayjobs.io.box_labels import LabelledFile, read_box_labels
 from rayjobs.io.frames import Failure, sampling_rate
 from rayjobs.io.inputs import MediaListing
-from rayjobs.io.runs import claim_run
 from rayjobs.io.storage import Entry
 from rayjobs.progress import OnProgress, Progress, ignore_progress
 from rayjobs.rerank.job import RerankJob, RerankResult
@@ -44,10 +43,11 @@ def rerank(job: RerankJob, on_progress: OnProgress = ignore_progress) -> RerankR
 
     def adapt(pool: Pool) -> RerankResult:
         on_progress(Progress("Reading frames", 0, None))
-        chosen = [(entry, frame) for entry, frame, _ in labelled]
-        outcomes, owners = load_frames(
-            pool, chosen or list_frames(pool, entries, sampling_rate(job.fps), job.max_frames)
-        )
+        chosen = [(entry, frame) for entry, frame, _ in labelled] or record.read_sample(entries)
+        if not chosen:
+            chosen = list_frames(pool, entries, sampling_rate(job.fps), job.max_frames)
+            record.write_sample(entries, chosen)
+        outcomes, owners = load_frames(pool, chosen)
         failures = [
             f"{item.source}, frame {item.frame}: {item.cause}"
             for item in outcomes.values()
@@ -108,7 +108,7 @@ def _claim(
         "max_frames": job.max_frames,
         "seed": job.seed,
     }
-    claim_run(record.out, "rerank", settings)
+    record.claim(settings)
 
 
 def _threshold_for_fppi(job: RerankJob, fppi: float, record: Record, on_progress: OnProgress) -> float:

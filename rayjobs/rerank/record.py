@@ -2,9 +2,10 @@
 
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,12 +22,16 @@ from rayjobs.errors import JobError
 from rayjobs.io import storage
 from rayjobs.io.documents import read_json
 from rayjobs.io.frames import Failure
+from rayjobs.io.runs import RUN_FILE, claim_run, read_run
+from rayjobs.io.storage import Entry
 from rayjobs.io.tables import write_csv
 from rayjobs.rerank.job import RerankResult
 from rayjobs.rerank.worker import Held
 
 FORMAT = 1
-CHECKPOINT, RESULT = "parts/checkpoint.safetensors", "result.json"
+CHECKPOINT, SAMPLE, RESULT = "parts/checkpoint.safetensors", "parts/sample.json", "result.json"
+CFG, NAMES, WEIGHTS = "model.cfg", "model.names", "model.weights"
+ROUNDS, CLUSTERS, CLUSTER_ROUNDS = "rounds.csv", "clusters.csv", "cluster_rounds.csv"
 CROPS_PER_THUMBNAIL = 6
 
 
@@ -40,6 +45,26 @@ class Record:
 
     def _at(self, name: str) -> str:
         return storage.join(self.out, name)
+
+    def claim(self, settings: Mapping[str, Any]) -> None:
+        """A run that ended before its first round holds nothing to mix, and its error often asks for other settings."""
+        run = read_run(self.out)
+        model = next(filter(storage.exists, map(self._at, (MODEL_FILE, CFG, NAMES, WEIGHTS))), None)
+        if run is None and model:
+            raise JobError(f"{model} would be overwritten: choose another output folder")
+        if run and run.job == "rerank" and not model and not ((state := self.read_state()) and state.rounds):
+            for name in (CHECKPOINT, SAMPLE, ROUNDS, CLUSTERS, CLUSTER_ROUNDS, RESULT, RUN_FILE):
+                storage.delete(self._at(name))
+        claim_run(self.out, "rerank", settings)
+
+    def read_sample(self, entries: Sequence[Entry]) -> list[tuple[Entry, int]]:
+        """A checkpoint knows frames by their place in the sample. Sampled again, one unreadable video shifts all."""
+        stored = read_json(self._at(SAMPLE)) if storage.exists(self._at(SAMPLE)) else []
+        return [(entries[index], frame) for index, frame in stored]
+
+    def write_sample(self, entries: Sequence[Entry], chosen: Sequence[tuple[Entry, int]]) -> None:
+        indices = {entry: index for index, entry in enumerate(entries)}
+        storage.write_bytes(self._at(SAMPLE), json.dumps([(indices[entry], frame) for entry, frame in chosen]).encode())
 
     def read_state(self) -> State | None:
         location = self._at(CHECKPOINT)
@@ -88,9 +113,9 @@ class Record:
     def write_model(self, saved: SavedDetector) -> str:
         if saved.spec.family == "yolo":
             cfg, weights = to_darknet(saved)
-            storage.write_bytes(self._at("model.cfg"), cfg.encode())
-            storage.write_bytes(self._at("model.names"), "\n".join([*saved.spec.classes, ""]).encode())
-            storage.write_bytes(self._at("model.weights"), weights)
+            storage.write_bytes(self._at(CFG), cfg.encode())
+            storage.write_bytes(self._at(NAMES), "\n".join([*saved.spec.classes, ""]).encode())
+            storage.write_bytes(self._at(WEIGHTS), weights)
         storage.write_bytes(self._at(MODEL_FILE), saved.data)
         return self._at(MODEL_FILE)
 
@@ -112,7 +137,7 @@ def _tables(state: State) -> dict[str, pa.Table]:
     scores = np.array([round_.scores for round_ in rounds]).reshape(positive.shape).round(4)
     source_scores = boxes.means(boxes.scores).round(4)
     return {
-        "rounds.csv": pa.table(
+        ROUNDS: pa.table(
             {
                 "round": numbers,
                 "positive_clusters": positive.sum(axis=1),
@@ -123,7 +148,7 @@ def _tables(state: State) -> dict[str, pa.Table]:
                 "seconds": [round(round_.seconds, 2) for round_ in rounds],
             }
         ),
-        "clusters.csv": pa.table(
+        CLUSTERS: pa.table(
             {
                 "cluster": clusters,
                 "boxes": boxes.sizes,
@@ -134,7 +159,7 @@ def _tables(state: State) -> dict[str, pa.Table]:
                 "thumbnail": [_thumbnail(cluster) for cluster in clusters.tolist()],
             }
         ),
-        "cluster_rounds.csv": pa.table(
+        CLUSTER_ROUNDS: pa.table(
             {
                 "round": numbers.repeat(len(clusters)),
                 "cluster": np.tile(clusters, len(rounds)),
