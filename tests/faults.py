@@ -31,6 +31,7 @@ class Command:
             stdout=self._log,
             stderr=self._log,
             process_group=0,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's background jobs ignore it.
         )
 
     def wait_until(self, condition):

@@ -12,6 +12,7 @@ import urllib.request
 import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 from rayjobs.runtime import LOOPBACK_ONLY, OFFLINE
 
@@ -135,8 +136,11 @@ def ray_nodes(workers):
     from ray.cluster_utils import Cluster
 
     head = {"num_cpus": 0, "num_gpus": 0, "include_dashboard": False, "object_store_memory": OBJECT_STORE_BYTES}
-    cluster = Cluster(initialize_head=True, head_node_args=head | {"temp_dir": f"{os.environ['HOME']}/ray"})
+    cluster = Cluster()
     try:
+        # It would write its address to /tmp/ray, where the developer's next `ray.init()` looks.
+        with patch("ray._private.utils.write_ray_address"):
+            cluster.add_node(**head, temp_dir=f"{os.environ['HOME']}/ray")
         for _ in range(workers):
             add_node(cluster)
         yield cluster

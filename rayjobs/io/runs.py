@@ -11,6 +11,19 @@ from rayjobs.io import storage
 FORMAT = 1
 RUN_FILE = "run.json"
 
+# In a folder that no job has claimed yet, files of these names are the user's own.
+_FILES_WRITTEN = {
+    "count": "counts.csv counts.parquet zones.csv zones.parquet summary.csv periods.csv outages.csv",
+    "frames": "samples.csv",
+    "train": "model.safetensors config.yaml validation.csv metrics.csv scores.csv",
+    "eval": "images.csv metrics.json",
+    "eval-detector": "curve.csv metrics.json",
+    "tune": "model.safetensors best.yaml trials.csv settings.csv",
+    "detect": "boxes.csv boxes.parquet frames.csv",
+    "rerank": "model.safetensors model.cfg model.names model.weights result.json frames.csv rounds.csv clusters.csv "
+    "cluster_rounds.csv",
+}
+
 
 @dataclass(frozen=True)
 class Run:
@@ -41,6 +54,9 @@ def claim_run(out: str, job: str, settings: Mapping[str, Any]) -> bool:
     wanted = Run(job, json.loads(json.dumps(settings)))  # As it will read back: tuples become lists.
     found = read_run(out)
     if found is None:
+        for name in _FILES_WRITTEN.get(job, "").split():
+            if storage.exists(location := storage.join(out, name)):
+                raise JobError(f"this job would overwrite {location}: choose another output folder")
         record = {"format": FORMAT, "job": job, "settings": wanted.settings}
         storage.write_bytes(storage.join(out, RUN_FILE), json.dumps(record, indent=2).encode())
         return False

@@ -1,8 +1,10 @@
 """The workers of an adaptation: one in this process, or long-lived Ray actors."""
 
 import time
+from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from typing import Any, TypeVar
 
 from crowd.engines import gpu_count
@@ -129,7 +131,10 @@ def list_frames(pool: Pool, entries: Sequence[Entry], fps: float | None, limit: 
     shares = [videos[worker :: pool.size] for worker in range(min(pool.size, len(videos)))]
     calls = [pool.submit(worker, "frame_numbers", share, fps) for worker, share in enumerate(shares)]
     numbers = {video: frames for call in calls for video, frames in pool.result(call).items()}
-    return spread([(entry, frame) for entry in entries for frame in numbers.get(entry, [0])], limit)
+    frames = [numbers.get(entry, [0]) for entry in entries]
+    starts = list(accumulate(map(len, frames), initial=0))  # Hours of video have too many frames to list one by one.
+    places = [(bisect(starts, place) - 1, place) for place in spread(range(starts[-1]), limit)]
+    return [(entries[file], int(frames[file][place - starts[file]])) for file, place in places]
 
 
 def load_frames(pool: Pool, chosen: Sequence[tuple[Entry, int]]) -> tuple[Mapping[int, Held | Failure], dict[int, int]]:

@@ -32,6 +32,7 @@ FORMAT = 1
 CHECKPOINT, SAMPLE, RESULT = "parts/checkpoint.safetensors", "parts/sample.json", "result.json"
 CFG, NAMES, WEIGHTS = "model.cfg", "model.names", "model.weights"
 ROUNDS, CLUSTERS, CLUSTER_ROUNDS = "rounds.csv", "clusters.csv", "cluster_rounds.csv"
+FRAMES = "frames.csv"
 CROPS_PER_THUMBNAIL = 6
 
 
@@ -49,11 +50,9 @@ class Record:
     def claim(self, settings: Mapping[str, Any]) -> None:
         """A run that ended before its first round holds nothing to mix, and its error often asks for other settings."""
         run = read_run(self.out)
-        model = next(filter(storage.exists, map(self._at, (MODEL_FILE, CFG, NAMES, WEIGHTS))), None)
-        if run is None and model:
-            raise JobError(f"{model} would be overwritten: choose another output folder")
-        if run and run.job == "rerank" and not model and not ((state := self.read_state()) and state.rounds):
-            for name in (CHECKPOINT, SAMPLE, ROUNDS, CLUSTERS, CLUSTER_ROUNDS, RESULT, RUN_FILE):
+        has_model = any(map(storage.exists, map(self._at, (MODEL_FILE, CFG, NAMES, WEIGHTS))))
+        if run and run.job == "rerank" and not has_model and not ((state := self.read_state()) and state.rounds):
+            for name in (CHECKPOINT, SAMPLE, ROUNDS, CLUSTERS, CLUSTER_ROUNDS, FRAMES, RESULT, RUN_FILE):
                 storage.delete(self._at(name))
         claim_run(self.out, "rerank", settings)
 
@@ -91,7 +90,7 @@ class Record:
             )
             for number, item in outcomes.items()
         ]
-        write_csv(self._at("frames.csv"), pa.Table.from_pylist(rows))
+        write_csv(self._at(FRAMES), pa.Table.from_pylist(rows))
 
     def write_thumbnails(self, crew: Crew, state: State) -> None:
         """For each cluster, a strip of the boxes nearest to its centroid."""

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from detection.detectors.base import fit
 from detection.detectors.loading import load_detector
@@ -28,11 +30,10 @@ class Worker(Shard):
         torch.set_num_threads(machine.cpus)
         super().__init__(load_detector(saved, "cuda" if machine.has_gpu else "cpu"), train_trunk, cache_bytes)
 
-    def frame_numbers(self, videos: Sequence[Entry], fps: float | None) -> dict[Entry, list[int]]:
+    def frame_numbers(self, videos: Sequence[Entry], fps: float | None) -> dict[Entry, NDArray[np.int32]]:
         """Nothing is decoded. A video that cannot be split counts as one frame, whose reading will say why."""
         with closing(Reader(fps)) as reader:
-            spans = {video: reader.spans_or_whole(Piece(video)) for video in videos}
-        return {video: [place.frame for span in spans[video] for place in span.places()] for video in videos}
+            return {video: _frame_numbers(reader.spans_or_whole(Piece(video))) for video in videos}
 
     def read(self, wanted: Mapping[Entry, Mapping[int, int]]) -> dict[int, Held | Failure]:
         """wanted: for each file, the job's number for each of its frames."""
@@ -55,6 +56,10 @@ class Worker(Shard):
                     lost = Failure(whole.places()[0].source, frame, None, "missing", "the file has no such frame")
                     outcomes.setdefault(number, lost)
         return outcomes
+
+
+def _frame_numbers(spans: Sequence[Piece]) -> NDArray[np.int32]:
+    return np.fromiter((place.frame for span in spans for place in span.places()), np.int32)
 
 
 def _pieces(reader: Reader, whole: Piece, frames: list[int]) -> list[Piece]:

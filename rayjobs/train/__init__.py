@@ -5,7 +5,16 @@ import time
 from collections.abc import Callable
 
 from rayjobs.progress import OnProgress, Progress, ignore_progress
-from rayjobs.train.job import OnValidation, Score, StageResult, TrainJob, TrainResult, Validation, named_config
+from rayjobs.train.job import (
+    Listener,
+    OnValidation,
+    Score,
+    StageResult,
+    TrainJob,
+    TrainResult,
+    Validation,
+    named_config,
+)
 
 __all__ = ["OnValidation", "Score", "StageResult", "TrainJob", "TrainResult", "Validation", "named_config", "train"]
 
@@ -29,7 +38,6 @@ def train(
     from rayjobs.train.fit import fit
     from rayjobs.train.plan import make_plan
     from rayjobs.train.protocols import run_protocol
-    from rayjobs.train.team import Listener
 
     warned: set[str] = set()
 

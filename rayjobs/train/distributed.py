@@ -11,14 +11,14 @@ from typing import Any
 
 from crowd.errors import CrowdError
 from rayjobs.errors import JobError, SettingsError
-from rayjobs.io import s3, storage
+from rayjobs.io import storage
 from rayjobs.progress import Progress
 from rayjobs.runtime import Cluster, ray_session, wants_ray
-from rayjobs.train.job import TrainJob, TrainResult
+from rayjobs.train.job import Listener, TrainJob, TrainResult
 from rayjobs.train.loop import DivergedError, run_stages
 from rayjobs.train.mailbox import Mailbox, open_mailbox
 from rayjobs.train.plan import Plan
-from rayjobs.train.team import Listener, Team
+from rayjobs.train.team import Team
 
 CORES_A_GPU = 4  # Asked of an autoscaler. The smallest GPU machines that clouds offer have this many.
 MOST_THREADS = {"cpu": 16, "cuda": 8}
@@ -60,7 +60,7 @@ def _work(plan_in_store: list[Any], mailbox: Mailbox, threads: int) -> None:
     import ray.train.torch
 
     plan = ray.get(plan_in_store[0])
-    s3.known_to_work.set()  # The caller has reached the store, so silence now is an outage to wait out.
+    storage.known_to_work.set()  # The caller has reached the store, so silence now is an outage to wait out.
     context = ray.train.get_context()
     team = Team(ray.train.torch.get_device(), threads, context.get_world_rank(), context.get_world_size())
     plan = replace(plan, stream=bool(team.agree(plan.exceeds_cache(context.get_local_world_size()))[0]))

@@ -4,7 +4,7 @@ import io
 import json
 import pickle
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,9 @@ from crowd.saved import MODEL_FILE, SavedModel
 from rayjobs.errors import JobError
 from rayjobs.io import storage
 from rayjobs.io.labels import LabelledImage
-from rayjobs.io.runs import claim_run
 from rayjobs.io.tables import write_csv
 from rayjobs.train.job import StageResult, TrainJob, Validation
-from rayjobs.train.locations import portable, refuse_overwriting
+from rayjobs.train.locations import portable
 
 FORMAT = 1
 Row = dict[str, float | None]
@@ -63,11 +62,6 @@ class RunFiles:
 
     def _checkpoint(self, stage: int) -> str:
         return storage.join(self.stage_folder(stage), "checkpoint.pt")
-
-    def claim(self, settings: Mapping[str, Any]) -> None:
-        """Record a new run, or check that these settings continue the one that is here."""
-        refuse_overwriting(self.out, MODEL_FILE, "config.yaml", "validation.csv", "metrics.csv", "scores.csv")
-        claim_run(self.out, "train", settings)
 
     def write_config(self, job: TrainJob) -> None:
         """A file for `--config` that repeats the run."""

@@ -17,11 +17,11 @@ from rayjobs.progress import Progress
 from rayjobs.runtime import local_cpus, wants_ray
 from rayjobs.train.distributed import inside_ray_worker, run_on_ray
 from rayjobs.train.files import RunFiles
-from rayjobs.train.job import StageResult, TrainResult
+from rayjobs.train.job import Listener, StageResult, TrainResult
 from rayjobs.train.loader import read_example
 from rayjobs.train.loop import run_stages
 from rayjobs.train.plan import Plan
-from rayjobs.train.team import Listener, Team
+from rayjobs.train.team import Team
 
 CALIBRATION_IMAGES = range(4, 25)
 COMPILING_SECONDS = 12.0

@@ -10,6 +10,7 @@ from crowd.config import Architecture, Branches, LowStride, Output
 from crowd.errors import CrowdError
 from crowd.training.recipe import Recipe
 from rayjobs.errors import SettingsError
+from rayjobs.progress import OnProgress
 
 Protocol = Literal["shanghaitech", "ucf_cc_50", "worldexpo"]
 
@@ -87,6 +88,15 @@ class Validation:
 
 OnValidation = Callable[[Validation], bool | None]
 """Returns True to stop the run, which keeps its best model and can be resumed."""
+
+
+@dataclass(frozen=True)
+class Listener:
+    """Whoever started the job."""
+
+    progress: OnProgress
+    validated: OnValidation
+    warn: Callable[[str], None]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """One worker's share of each step's batch, cut ahead of need: by threads from memory, or by Ray Data from storage."""
 
 import itertools
+import math
 import pickle
 from collections import deque
 from collections.abc import Generator, Sequence
@@ -75,7 +76,9 @@ def prefetch(cutter: BatchCutter, stage: int, first_step: int, threads: int) -> 
         pool.shutdown(cancel_futures=True)
 
 
-def stream(cutter: BatchCutter, stage: int, first_step: int, tasks: int) -> Generator[Loaded, None, None]:
+def stream(
+    cutter: BatchCutter, stage: int, first_step: int, tasks: int, steps: int | None
+) -> Generator[Loaded, None, None]:
     """The same batches from Ray Data tasks, which hold no image for longer than it takes to crop it."""
     import ray.data
 
@@ -86,13 +89,14 @@ def stream(cutter: BatchCutter, stage: int, first_step: int, tasks: int) -> Gene
 
     length = STEPS_A_BLOCK * BLOCKS_A_DATASET
     for start in itertools.count(first_step, length):
-        steps = ray.data.from_items(list(range(start, start + length)), override_num_blocks=BLOCKS_A_DATASET)
-        steps.context.enable_progress_bars = False
-        steps.context.execution_options.preserve_order = True
-        steps.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+        numbers = list(range(start, start + length)[: steps and steps - start])
+        plan = ray.data.from_items(numbers, override_num_blocks=math.ceil(len(numbers) / STEPS_A_BLOCK))
+        plan.context.enable_progress_bars = False
+        plan.context.execution_options.preserve_order = True
+        plan.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
             object_store_memory=STREAM_BUFFER_BYTES
         )
         # The workers may have reserved every core. Tasks that waited for one would then never start.
-        batches = steps.map_batches(load, batch_size=None, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=tasks))
+        batches = plan.map_batches(load, batch_size=None, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=tasks))
         for row in batches.iter_rows():
             yield pickle.loads(row["loaded"])

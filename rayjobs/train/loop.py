@@ -2,7 +2,9 @@
 
 import math
 import time
+from collections.abc import Callable, Generator
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,10 +21,10 @@ from rayjobs.io import storage
 from rayjobs.progress import Progress
 from rayjobs.train.clock import Budget
 from rayjobs.train.files import Row, RunFiles
-from rayjobs.train.job import StageResult, TrainResult, Validation
+from rayjobs.train.job import Listener, StageResult, TrainResult, Validation
 from rayjobs.train.loader import BatchCutter, Loaded, prefetch, read_example, stream
 from rayjobs.train.plan import Plan
-from rayjobs.train.team import Listener, Team
+from rayjobs.train.team import Team
 
 ROWS_A_STAGE = 100
 PROGRESS_SECONDS = 0.5
@@ -81,7 +83,8 @@ class _StageRun:
 
     def train(self, cutter: BatchCutter) -> None:
         state = self.state
-        load = stream if self.plan.stream else prefetch
+        load: Callable[..., Generator[Loaded, None, None]]
+        load = partial(stream, steps=self.job.steps) if self.plan.stream else prefetch
         # A GPU finishes a step far sooner than one core cuts its crops. A CPU takes far longer.
         loaders = (
             min(self.team.threads, MOST_LOADERS) if self.team.device.type == "cuda" else 1 + self.team.threads // 8

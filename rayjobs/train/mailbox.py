@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rayjobs.progress import Progress
-from rayjobs.train.job import Validation
-from rayjobs.train.team import Listener
+from rayjobs.train.job import Listener, Validation
 
 POLL_SECONDS = 0.2
 

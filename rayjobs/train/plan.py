@@ -133,7 +133,7 @@ def make_plan(job: TrainJob, images: Sequence[LabelledImage], ends_at: float | N
     network = {name: value for name, value in asdict(config).items() if name != "stages"}
     start = {"init": init.sha256} if init else {"trunk": job.trunk}
     data = {"data": fingerprint(images), "validation": len(validation), "validations": job.validations}
-    files.claim({**network, **start, **data, **job.recipe_settings()})
+    claim_run(job.out, "train", {**network, **start, **data, **job.recipe_settings()})
     if (begun := files.stages_begun()) > config.stages:
         raise JobError(f"{job.out} already has {begun} stages: ask for at least that many with --stages")
     # A stage that is added may have a length of its own. One that has begun, or the last if none is added, may not.

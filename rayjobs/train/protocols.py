@@ -16,16 +16,16 @@ from rayjobs.evaluate import EvalJob, evaluate, score_images
 from rayjobs.io import storage
 from rayjobs.io.labels import FOLDS, LabelledImage, read_labelled, read_mixed, split_fold
 from rayjobs.io.models import fetch_model
+from rayjobs.io.runs import claim_run
 from rayjobs.io.tables import write_csv
 from rayjobs.progress import Progress
 from rayjobs.runtime import ray_session
 from rayjobs.train.distributed import require_shared_files
 from rayjobs.train.files import RunFiles
 from rayjobs.train.fit import fit
-from rayjobs.train.job import Protocol, Score, TrainJob, TrainResult
+from rayjobs.train.job import Listener, Protocol, Score, TrainJob, TrainResult
 from rayjobs.train.mailbox import Mailbox, open_mailbox
 from rayjobs.train.plan import Plan, make_plan
-from rayjobs.train.team import Listener
 
 CROPS: dict[Protocol, float] = {"shanghaitech": 1 / 3, "ucf_cc_50": 1 / 3, "worldexpo": 1 / 2}
 
@@ -91,7 +91,7 @@ def _five_folds(job: TrainJob, ends_at: float | None, listener: Listener) -> Tra
     added = _added_images(job, images, listener)
     folds = [split_fold(images, fold, job.fold_order) for fold in range(FOLDS)]
     files = RunFiles(job.out)
-    files.claim({"protocol": job.protocol})  # Each fold's own folder records the rest.
+    claim_run(job.out, "train", {"protocol": job.protocol})  # Each fold's own folder records the rest.
     done: dict[str, float] = {}
 
     def show(progress: Progress) -> None:

@@ -1,21 +1,11 @@
-"""A worker's view of its fellow workers, and of whoever started the job."""
+"""A worker's view of its fellow workers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 import torch.distributed
 from torch import nn
-
-from rayjobs.progress import OnProgress
-from rayjobs.train.job import OnValidation
-
-
-@dataclass(frozen=True)
-class Listener:
-    progress: OnProgress
-    validated: OnValidation
-    warn: Callable[[str], None]
 
 
 @dataclass(frozen=True)

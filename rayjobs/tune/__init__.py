@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from crowd.saved import MODEL_NAMES
 from rayjobs.errors import JobError
 from rayjobs.io.labels import read_mixed
 from rayjobs.progress import OnProgress, Progress, ignore_progress
 from rayjobs.runtime import ray_session
-from rayjobs.train import train
+from rayjobs.train import TrainJob, train
 from rayjobs.tune.job import TuneJob
 from rayjobs.tune.placement import place
 from rayjobs.tune.ranking import Candidate, ranked
@@ -56,7 +55,7 @@ def tune(
     has_time = ends_at is None or ends_at - time.time() > CALIBRATION_SECONDS
     if job.calibrate and best.status == "complete" and has_time:
         # The run is finished, so this only calibrates it. Doing so in every trial would slow the study.
-        train(replace(study.training_job(best), workers=1), on_progress, on_warning=lambda _: None)
+        train(replace(TrainJob(**study.settings_for_workers(best)), workers=1), on_progress, on_warning=lambda _: None)
         publish_best(study, best)
     return TuneResult(study.out, tuple(study.trials), tuple(ranked(study.trials)), best, study.trials_left)
 
@@ -74,8 +73,6 @@ def _run(study: Study, ends_at: float | None, on_progress: OnProgress, on_trial:
         cluster.require_shared(study.out, "the output")
         for folder in study.defaults.data:
             cluster.require_shared(folder, "the data")
-        if study.defaults.init and study.defaults.init not in MODEL_NAMES:
-            cluster.require_shared(study.defaults.init, "the starting model")
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         placement = place(study.job, study.trials_wanted, study.search != "grid", nodes)
         cutoff = deadline = None

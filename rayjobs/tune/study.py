@@ -1,19 +1,20 @@
 """A study's state on the driver: what has been tried, and which trial comes next. It knows nothing of Ray."""
 
+import hashlib
 import math
 import time
 from collections import deque
+from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import cache
 
 from crowd.config import ModelConfig
-from crowd.saved import MODEL_FILE
 from crowd.training.recipe import DEFAULT_CROP_PX
-from rayjobs.errors import SettingsError
+from rayjobs.errors import JobError, SettingsError
 from rayjobs.io import storage
 from rayjobs.io.models import fetch_model
 from rayjobs.io.runs import claim_run
-from rayjobs.train import TrainJob
-from rayjobs.train.locations import portable, refuse_overwriting
+from rayjobs.train.locations import located, portable
 from rayjobs.tune.job import MAX_TRIALS, TuneJob
 from rayjobs.tune.ranking import candidates
 from rayjobs.tune.records import Journal, Trial
@@ -52,6 +53,7 @@ class Study:
         self.stops_early = by_default if job.early_stopping is None else job.early_stopping
 
         self.journal = Journal(self.out)
+        self._shared_copy = cache(self._copy)
         self.trials: list[Trial] = []
         self._to_resume: deque[Trial] = deque()
         self.trial_minutes: float | None = None
@@ -81,7 +83,6 @@ class Study:
 
     def open(self, data_fingerprint: str) -> None:
         """Record the study in its folder, or take up the one that is there."""
-        refuse_overwriting(self.out, MODEL_FILE, "best.yaml", "trials.csv", "settings.csv")
         settings = {name: value for name, value in asdict(self.defaults).items() if name not in UNSWEPT}
         settings |= {"init": self._init and self._init.sha256, "data": data_fingerprint}
         settings |= {"validation": self.job.validation, "validations": self.job.validations}
@@ -130,5 +131,16 @@ class Study:
         minutes = None if settings["steps"] else trial.minutes
         return settings | {"out": self.journal.run_folder(trial.number), "minutes": minutes}
 
-    def training_job(self, trial: Trial) -> TrainJob:
-        return TrainJob(**self.training_settings(trial))
+    def settings_for_workers(self, trial: Trial) -> Settings:
+        """Workers may not see this disk, so they start from copies of its weights in the study's folder."""
+        settings = self.training_settings(trial)
+        for name in located(settings):
+            with suppress(JobError, OSError):  # The trial meets this too, and makes it its row.
+                settings[name] = self._shared_copy(name, settings[name])
+        return settings
+
+    def _copy(self, name: str, location: str) -> str:
+        data = fetch_model(location).data if name == "init" else storage.read_bytes(location)
+        copy = storage.join(self.out, "starts", f"{hashlib.sha256(data).hexdigest()[:16]}.safetensors")
+        storage.write_bytes(copy, data)
+        return copy

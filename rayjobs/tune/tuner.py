@@ -44,7 +44,7 @@ class _Searcher(Searcher):
         if not (trial := self._study.next_trial(self._deadline)):
             return Searcher.FINISHED
         machine = {"workers": self._placement.workers, "threads": self._placement.threads, "calibrate": False}
-        settings = self._study.training_settings(trial) | machine
+        settings = self._study.settings_for_workers(trial) | machine
         return {"number": trial.number, "settings": settings, "deadline": self._deadline}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:

@@ -38,5 +38,5 @@ def test_a_run_with_a_round_keeps_its_settings_and_its_frames(tmp_path):
 @pytest.mark.parametrize("name", ["model.weights", "model.safetensors"])
 def test_a_users_model_is_not_overwritten(tmp_path, name):
     (tmp_path / name).write_bytes(b"mine")
-    with pytest.raises(JobError, match=f"{name} would be overwritten"):
+    with pytest.raises(JobError, match=f"would overwrite .*{name}"):
         Record(str(tmp_path)).claim({})

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -95,12 +97,22 @@ def test_a_finished_run_is_not_redone_or_mixed_with_other_settings(job, result, 
         rerank(replace(job, inputs=(f"{street}/img1/00000*",)))
 
 
-def test_two_actors_on_s3_give_the_weights_of_one_process(job, result, yolo, street, s3, ray_address):
+def test_two_actors_on_s3_that_lose_one_give_the_weights_of_one_process(job, result, yolo, street, s3, ray_address):
+    import ray
+
+    killed = []
+
+    def kill_an_actor(progress):
+        if progress.label == "Round 2" and not killed:
+            actors = ray._private.state.actors(job_id=ray.get_runtime_context().job_id).values()
+            killed.append(next(actor["Pid"] for actor in actors if actor["ActorClassName"] == "_Actor"))
+            os.kill(killed[0], signal.SIGKILL)
+
     for file in [*street.glob("img1/*"), *Path(yolo[1]).parent.iterdir()]:
         storage.write_bytes(f"{s3}/{file.parent.name}/{file.name}", file.read_bytes())
     model = f"{s3}/detectors/{Path(yolo[1]).name}"
     remote = replace(job, inputs=(f"{s3}/img1",), model=model, out=f"{s3}/run", address=ray_address, workers=2)
-    assert rerank(remote).rounds == result.rounds
+    assert rerank(remote, kill_an_actor).rounds == result.rounds and killed
     ours, theirs = fetch_detector(job.out).arrays(), fetch_detector(remote.out).arrays()
     assert all(np.allclose(ours[name], theirs[name], atol=1e-3) for name in ours)
 

@@ -39,8 +39,10 @@ def test_a_cluster_that_grows_then_loses_a_worker_a_node_and_the_driver(tmp_path
 
         first = Command(*arguments)
         wait_for_another_part(first)
+        site.actors()[0][1].suspend()  # Ray Data takes up to half a minute to notice a node, and the job must last.
         servers.add_node(cluster)
         first.wait_until(lambda: len(site.actors()) == 2)
+        site.actors()[0][1].resume()
         site.kill_driver(first)
         first.finish()
 
