@@ -123,10 +123,11 @@ def find_frozen(
 
     # A codec leaves an empty square almost unchanged too, but people never stand that still.
     limit = np.where(counts >= _OCCUPIED, _NEARLY_IDENTICAL, _IDENTICAL)
-    # The strict limit finds a freeze that begins within a long, nearly still stretch.
-    return _frozen_runs(change < limit, change, settled, seconds) | _frozen_runs(
-        change < _IDENTICAL, change, settled, seconds
-    )
+    still = change < limit
+    still[:-1] |= still[1:] & (change[:-1] < _NEARLY_IDENTICAL)  # An encoder refines a picture before it rests.
+    still[1:-1] |= still[:-2] & still[2:] & (change[1:-1] < _KEY_FRAME)
+    # Exact repeats alone find a freeze that begins within a long, nearly still stretch.
+    return _frozen_runs(still, settled, seconds) | _frozen_runs(change < _IDENTICAL, settled, seconds)
 
 
 def _change(fingerprints: NDArray[np.float32], lag: int) -> NDArray[np.float64]:
@@ -137,12 +138,9 @@ def _change(fingerprints: NDArray[np.float32], lag: int) -> NDArray[np.float64]:
 
 
 def _frozen_runs(
-    still: NDArray[np.bool_], change: NDArray[np.float64], settled: NDArray[np.bool_], seconds: NDArray[np.float64]
+    still: NDArray[np.bool_], settled: NDArray[np.bool_], seconds: NDArray[np.float64]
 ) -> NDArray[np.bool_]:
     """The runs of `still` frames that are long enough and mostly `settled`."""
-    still[:-1] |= still[1:] & (change[:-1] < _NEARLY_IDENTICAL)  # An encoder refines a picture before it rests.
-    still[1:-1] |= still[:-2] & still[2:] & (change[1:-1] < _KEY_FRAME)
-
     starts, stops = runs(still)
     too_short = (stops - starts < _FROZEN_STEPS) | (seconds[stops - 1] - seconds[starts - 1] < _FROZEN_S)
     settled_before = np.append(0, settled.cumsum())
