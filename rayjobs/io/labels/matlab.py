@@ -1,6 +1,5 @@
 """ShanghaiTech, UCF_CC_50, UCF-QNRF and WorldExpo'10: a MATLAB file an image."""
 
-import zlib
 from collections.abc import Iterator
 from io import BytesIO
 from pathlib import PurePosixPath
@@ -50,7 +49,7 @@ def _region(folder: Folder, scene: PurePosixPath) -> Points:
 
 
 def _variable(folder: Folder, path: str, name: str) -> Any:
-    from scipy.io.matlab import MatReadError, loadmat
+    from scipy.io.matlab import loadmat
 
     data = read_limited(folder.location(path), MAX_IMAGE_LABEL_BYTES)
     try:
@@ -59,7 +58,7 @@ def _variable(folder: Folder, path: str, name: str) -> Any:
         return loadmat(BytesIO(data), variable_names=[name], simplify_cells=True)[name]
     except KeyError:
         raise ValueError(f"it has no variable {name}") from None
-    except (MatReadError, OSError, IndexError, NotImplementedError, zlib.error) as error:
+    except Exception as error:  # SciPy raises half a dozen types for damaged data.
         raise ValueError(f"it is not a whole MATLAB file ({error})") from error
 
 
