@@ -10,6 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
@@ -48,7 +49,8 @@ class SavedModel:
     @classmethod
     def pack(cls, config: ModelConfig, arrays: Mapping[str, NDArray], int8_ranges: Ranges | None = None) -> Self:
         record = {"format": FORMAT, "config": asdict(config), "int8_ranges": int8_ranges or {}}
-        return cls(safetensors.numpy.save(dict(arrays), metadata={_HEADER_KEY: json.dumps(record)}))
+        in_row_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}  # safetensors assumes it.
+        return cls(safetensors.numpy.save(in_row_order, metadata={_HEADER_KEY: json.dumps(record)}))
 
     def arrays(self) -> dict[str, NDArray]:
         return safetensors.numpy.load(self.data)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
@@ -14,6 +15,11 @@ from detection.errors import DetectionError
 
 FORMAT = 1
 HEADER_KEY = "headcount-detector"
+
+
+def to_safetensors(arrays: Mapping[str, NDArray], key: str, record: str) -> bytes:
+    """safetensors writes an array's memory as it lies, so one that is not in row order would come back scrambled."""
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()}, {key: record})
 
 
 def read_record(data: bytes, key: str, newest_format: int) -> dict[str, Any] | None:
@@ -39,7 +45,7 @@ class SavedDetector:
     @classmethod
     def pack(cls, spec: DetectorSpec, arrays: Mapping[str, NDArray]) -> Self:
         record = json.dumps({"format": FORMAT, "spec": asdict(spec)})
-        return cls(safetensors.numpy.save(dict(arrays), metadata={HEADER_KEY: record}), spec)
+        return cls(to_safetensors(arrays, HEADER_KEY, record), spec)
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:

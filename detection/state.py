@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from detection.clusters import Clustered, Flags
 from detection.errors import DetectionError
-from detection.saved import read_record
+from detection.saved import read_record, to_safetensors
 from detection.shard import Weights
 
 FORMAT = 1
@@ -51,7 +51,7 @@ class State:
             "is_noisy": self.is_noisy,
             "rounds": [asdict(round_) for round_ in self.rounds],
         }
-        return safetensors.numpy.save(vars(self.boxes) | self.weights, metadata={_KEY: json.dumps(record)})
+        return to_safetensors(vars(self.boxes) | self.weights, _KEY, json.dumps(record))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:

@@ -40,3 +40,10 @@ def test_a_users_model_is_not_overwritten(tmp_path, name):
     (tmp_path / name).write_bytes(b"mine")
     with pytest.raises(JobError, match=f"would overwrite .*{name}"):
         Record(str(tmp_path)).claim({})
+
+
+def test_a_checkpoint_keeps_boxes_that_lie_in_column_order():
+    """Mirroring gives such boxes, and in a noisy scene all of them are mirrored."""
+    boxes, zeros = np.asfortranarray(as_boxes([[0, 1, 5, 6], [2, 3, 7, 8]])), np.zeros(2, int)
+    state = State([0], [1], 1, True, Clustered(zeros, boxes, np.ones(2), zeros, np.zeros(2)))
+    assert State.from_bytes(state.to_bytes()).boxes.boxes.tolist() == boxes.tolist()
