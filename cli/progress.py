@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from datetime import timedelta
 
 from rayjobs.progress import OnProgress, Progress
@@ -60,8 +60,6 @@ def progress_bar() -> Iterator[OnProgress]:
             share = f" {progress.done / progress.total:.0%}" if progress.total else ""
             print(f"{progress.label}{share}: {note}", file=sys.stderr, flush=True)
 
-    if in_terminal:
-        with bar:
-            yield show
-    else:
+    # Ray prints some of its notices, such as of a lost worker, to stdout, where the results go.
+    with redirect_stdout(sys.stderr), bar if in_terminal else nullcontext():
         yield show

@@ -96,6 +96,7 @@ def ray_session(address: str | None) -> Iterator[Cluster]:
     os.environ.update(OFFLINE)
     # Ray Data makes Ray's C++ core print a harmless "error" for every actor pool.
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")  # Of the calls left over when a job replaces an actor.
     forbid_metadata_probes()
     if address == "local" and "ray" not in sys.modules:
         os.environ.update(LOOPBACK_ONLY)  # Read once, on import.
