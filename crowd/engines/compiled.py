@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
+from crowd.config import SIDE_MULTIPLE
 from crowd.engines.openvino_library import ov
 from crowd.errors import CrowdError
 from crowd.saved import SavedModel
@@ -43,6 +44,9 @@ class OpenVinoEngine:
             },
         )
         self._thread = threading.local()
+        if lanes > 1:
+            # The bindings build their tables of types on first use, and two threads that do so at once deadlock.
+            self.predict(np.zeros((1, SIDE_MULTIPLE, SIDE_MULTIPLE, 3), np.uint8))
 
     def predict(self, pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         if not hasattr(self._thread, "request"):
