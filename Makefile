@@ -32,4 +32,4 @@ lint: install
 	$(BIN)/mypy
 
 test: lint .tools/bin/minio
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -3,6 +3,7 @@
 import http.client
 import os
 import random
+import re
 import signal
 import subprocess
 import tempfile
@@ -35,11 +36,13 @@ class Command:
         )
 
     def wait_until(self, condition):
+        """Returns the condition's first true value."""
         deadline = time.monotonic() + TIMEOUT_S
-        while not condition():
+        while not (value := condition()):
             if self.process.poll() is not None or time.monotonic() > deadline:
                 raise AssertionError(f"the job ended before its fault:\n{self.finish(0)[1]}")
-            time.sleep(0.05)
+            time.sleep(0.1)
+        return value
 
     def finish(self, timeout_s=TIMEOUT_S):
         """Its exit code and all that it printed."""
@@ -58,7 +61,7 @@ def files_in(folder, part_of_name=""):
 
 @dataclass
 class Site:
-    """Each method is a fault. `actor` is part of the process title of the job's actors."""
+    """Each method is a fault. `actor` is a pattern for the process titles of the job's actors."""
 
     cluster: object
     minio: servers.Server
@@ -72,17 +75,15 @@ class Site:
             for child in psutil.Process(node.all_processes["raylet"][0].process.pid).children():
                 with suppress(psutil.Error):
                     title = " ".join(child.cmdline())
-                    found += [(node, child)] if title.startswith("ray::") and self.actor in title else []
+                    found += [(node, child)] if re.match(f"ray::.*({self.actor})", title) else []
         return sorted(found, key=lambda pair: pair[1].pid)
 
-    def kill_worker(self, command, choose=max):
-        command.wait_until(self.actors)
-        choose([(child.pid, child) for _, child in self.actors()])[1].kill()
+    def kill_worker(self, command):
+        command.wait_until(self.actors)[-1][1].kill()
 
     def kill_node(self, command):
         """As a spot instance goes. Another takes its place, as the autoscaler would see to."""
-        command.wait_until(self.actors)
-        self.cluster.remove_node(self.actors()[-1][0], allow_graceful=False)
+        self.cluster.remove_node(command.wait_until(self.actors)[-1][0], allow_graceful=False)
         servers.add_node(self.cluster)
 
     def kill_driver(self, command):
