@@ -32,10 +32,12 @@ def _quantise(graph: Any, ranges: Ranges) -> None:
         for operation in graph.get_ordered_ops()
         if operation.get_type_name() == "Convolution" and (found := _LAYER_NAME.match(operation.get_friendly_name()))
     }
-    if unknown := ranges.keys() - convolutions.keys():
-        raise CrowdError(f"the model's int8 calibration names a layer that it lacks: {min(unknown)}")
-    for name, (low, high) in ranges.items():
-        _quantise_activations(convolutions[name].input_value(0), low, high)
+    # Conversion merges equal layers, such as the trunk of a stage that is still a copy of the one before.
+    present = [name for name in ranges if name in convolutions]
+    if not present:
+        raise CrowdError("the model's int8 calibration names none of its layers")
+    for name in present:
+        _quantise_activations(convolutions[name].input_value(0), *ranges[name])
         _quantise_weights(convolutions[name].input(1))
     graph.validate_nodes_and_infer_types()
 

@@ -14,8 +14,9 @@ from crowd.counter import Counter, Tiling
 from crowd.engines import calibrate as calibration
 from crowd.engines.compiled import runs_int8_exactly
 from crowd.errors import CrowdError
-from crowd.networks import build, save_network
+from crowd.networks import build, load_network, save_network
 from crowd.saved import SavedModel, shipped
+from crowd.training.starts import start_stage
 
 REFERENCE_COUNTS = {"A": [246.89, 1278.59, 398.12], "B": [22.74, 47.58, 57.65]}
 needs_vnni = pytest.mark.skipif(not runs_int8_exactly(), reason="int8 needs a CPU with VNNI")
@@ -88,6 +89,16 @@ def test_a_two_stage_paper_model_compiles_for_any_size():
     compiled, reference = Counter(saved, "openvino-fp32"), Counter(saved, "torch")
     for size in [(32, 48), (70, 20)]:
         assert compiled.count(noise(*size)).density == pytest.approx(reference.count(noise(*size)).density, rel=1e-2)
+
+
+@needs_vnni
+def test_a_stage_that_is_still_a_copy_of_the_one_before_runs_in_int8():
+    first = load_network(shipped("fast"))
+    network = start_stage(first.config, 0, first, first, trained=True).network
+    saved, image = save_network(network, network.config), noise(96, 96)
+    ranges, (exact,) = calibration.measure_ranges(saved, [image])
+    counter = Counter(SavedModel.pack(saved.config, saved.arrays(), ranges), "openvino-int8")
+    assert counter.count(image).count == pytest.approx(exact, rel=0.1, abs=0.1)
 
 
 @needs_vnni
