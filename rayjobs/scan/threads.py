@@ -29,7 +29,11 @@ class _SharedIterator(Generic[In]):
 
 
 def fan_out(
-    work: Callable[[Iterator[In]], Iterator[Out]], items: Iterable[In], threads: int, stopped: threading.Event
+    work: Callable[[Iterator[In]], Iterator[Out]],
+    items: Iterable[In],
+    threads: int,
+    stopped: threading.Event,
+    daemon: bool = True,
 ) -> Generator[Out]:
     """Run the generator `work` on several threads that share `items`, and yield its results as they come.
 
@@ -56,7 +60,7 @@ def fan_out(
             put(error)
 
     for _ in range(threads):
-        threading.Thread(target=run, daemon=True).start()
+        threading.Thread(target=run, daemon=daemon).start()
     while threads and not stopped.is_set():
         try:
             message = results.get(timeout=_POLL_S)

@@ -61,11 +61,13 @@ class Worker:
 
         fetched = fan_out(prefetch, self._split_long_videos(pieces), FETCH_THREADS, stopped)
         readings = fan_out(decode, fetched, len(self._readers), stopped)
+        # Python must wait for these on its way out: it aborts if it ends a thread that is inside the engine.
+        analysed = fan_out(self._analyse, readings, self._analyser.lanes, stopped, daemon=False)
         rows: list[Row] = []
         tally = Tally()
         committed_at = reported_at = time.monotonic()
         try:
-            for piece, row in fan_out(self._analyse, readings, self._analyser.lanes, stopped):
+            for piece, row in analysed:
                 rows.append(row)
                 tally.work += estimated_work(piece.entry) / max(piece.frames_in_file, 1)
                 tally.statuses[row["status"]] += 1
