@@ -21,7 +21,7 @@ from rayjobs.rerank import RerankJob, rerank
 from tests.servers import SHARED_DATA
 
 SCENE = SHARED_DATA / "pedestrians" / "TUD-Campus"
-RCNN_SIZE, RCNN_STEPS = 160, 100
+RCNN_SIZE, RCNN_STEPS = 160, 300
 
 
 def train_faster_rcnn(file: Path) -> None:
@@ -47,7 +47,7 @@ def main(family: str, scratch: Path) -> None:
     model, size, short = "facebook/detr-resnet-50", 320, {"steps": 5, "final_steps": 5, "promote": 2}
     if family == "faster-rcnn":
         train_faster_rcnn(file := scratch / "faster-rcnn.pth")
-        model, size, short = str(file), RCNN_SIZE, short | {"seed_score": 0.6, "batch": 2}
+        model, size, short = str(file), RCNN_SIZE, short | {"seed_score": 0.45, "batch": 2}
     job = RerankJob(inputs=(str(SCENE),), model=model, size=size, max_frames=10, out=str(scratch / "run"), set=short)
     print(family, rerank(job), (scratch / "run" / "rounds.csv").read_text(), sep="\n")
 
