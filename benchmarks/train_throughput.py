@@ -1,6 +1,6 @@
 """Crops a second of `cli train`, against a plain fp32 PyTorch loop over the same network, crops and loss.
 
-    python benchmarks/train_throughput.py ../shared/data/crowd/ShanghaiTech/part_B_final
+    python -m benchmarks.train_throughput ../shared/data/crowd/ShanghaiTech/part_B_final
 
 The plain loop is handed its crops and targets ready-made. `cli train` reads, decodes and cuts them as it goes.
 """
@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 
 from crowd.config import ModelConfig
-from crowd.networks import build, normalise
+from crowd.networks import Normalise, build
 from crowd.training.losses import map_loss
 from crowd.training.targets import density_targets
 from rayjobs.io.labels import read_labelled
@@ -29,17 +29,18 @@ WARM_UP_STEPS = 5
 
 def plain_crops_per_second(job: TrainJob) -> float:
     training, _ = hold_out(read_labelled(job.data[0], "train").images, job.validation)
-    cutter = BatchCutter(training, job)
+    cutter = BatchCutter(training, job, scale=1)
     network = build(ModelConfig(architecture=job.model or "fast"))
     optimiser = torch.optim.AdamW(network.parameters(), 1e-4)
     seconds = []
     for step in range(job.steps or 0):
         batch, _ = cutter(1, step)
-        images = normalise(torch.from_numpy(batch.pixels)).contiguous()
+        images = Normalise()(torch.from_numpy(batch.pixels)).contiguous()
         heads = map(torch.from_numpy, (batch.heads_xy, batch.head_counts, batch.sizes_wh))
         target = density_targets(*heads, (images.shape[3], images.shape[2]), job.sigma)
         started = time.perf_counter()
-        low, high = network(images)
+        maps = network(images)
+        low, high = maps.low, maps.high
         loss = job.lambda_l * map_loss(low, F.avg_pool2d(target, 4), 4, job, 0) + map_loss(high, target, 1, job, 0)
         optimiser.zero_grad()
         loss.backward()
@@ -51,7 +52,8 @@ def plain_crops_per_second(job: TrainJob) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--steps", type=int, default=14)
+    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--plain", action="store_true", help="print only the plain loop's rate for `fast`")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         shared = {"steps": arguments.steps, "trunk": "random", "validation": 1, "validations": 1, "calibrate": False}
@@ -59,6 +61,9 @@ def main() -> None:
             TrainJob(data=(arguments.data,), out=f"{folder}/{model}", model=model, batch=batch, device="cpu", **shared)
             for model, batch in (("fast", 8), ("paper", 1))
         ]
+        if arguments.plain:
+            print(plain_crops_per_second(jobs[0]))
+            return
         # First, since training changes how this process allocates memory.
         plain = [plain_crops_per_second(job) for job in jobs]
         print(f"{torch.get_num_threads()} threads, torch {torch.__version__}, median step")

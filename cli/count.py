@@ -18,6 +18,7 @@ SUMMARIES_SHOWN = 12
 @click.option("--out", metavar="DIR", help="Folder or s3:// prefix for the results. Without it, counts are printed.")
 @click.option("--model", help="A name, a run or study folder, or a file.  [default: fast]")
 @click.option("--fps", metavar="F", help="Frames to count in a second of video: 2, 1/60, or 'all'.  [default: 1]")
+@click.option("--scale", type=float, help="Resize every picture by this much.  [default: chosen from its heads]")
 @click.option("--engine", help="auto, openvino, openvino-int8, openvino-bf16, openvino-fp32, cuda or torch.")
 @click.option("--workers", type=int, help="Use this many Ray actors.  [default: fill the cluster]")
 @click.option("--zones", metavar="FILE", help="Zones, ignored areas and ground points: JSON, LabelMe or CVAT.")

@@ -19,6 +19,7 @@ Scores = tuple[dict[str, Any], list[str], list[str]]
 @click.option("--split", type=click.Choice(["test", "val", "train", "all"]), help="[default: test]")
 @click.option("--fold", type=int, help="Score only the test images of this fold of five, from 0.")
 @click.option("--fold-order", metavar="FILE", help="Image names, whose consecutive fifths are the folds.")
+@click.option("--scale", type=float, help="As for 'cli count'.")
 @click.option("--engine", help="As for 'cli count'.  [default: auto]")
 @click.option("--label", help="For a detector: the class to score.  [default: person]")
 @click.option("--size", type=int, help="For a detector: its input's long side.  [default: 640]")

@@ -13,6 +13,8 @@ _TRAINING_OPTIONS = [
     click.option("--model", type=click.Choice(["fast", "paper", "best"]), help="Default: that of --init, or fast."),
     click.option("--init", metavar="MODEL", help="Fine-tune this model: a name, a run folder or a file."),
     click.option("--trunk", help="Without --init: 'imagenet' (default), 'random' or a safetensors file."),
+    click.option("--teacher", metavar="MODEL", help="Learn this model's maps beside the labels."),
+    click.option("--scale", type=float, help="Train and count at this fixed scale.  [default: each picture's own]"),
     click.option("--batch", type=int, help="Crops a step, over all workers.  [default: 8]"),
     click.option("--crop", type=float, help="A side in pixels, or up to 1 a share of each side.  [default: 256]"),
     click.option("--learning-rate", type=float, help="Default: chosen for the network and its start."),

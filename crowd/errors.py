@@ -3,3 +3,11 @@
 
 class CrowdError(ValueError):
     """A model, an image or a setting cannot be used. The message says why."""
+
+
+class NotFiniteError(CrowdError):
+    """A network has answered with infinity or NaN."""
+
+
+class TooLargeError(CrowdError):
+    """A picture would have too many pixels at the scale that was asked for."""

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from crowd.config import SIDE_MULTIPLE
-from crowd.counter import PADDING_COLOUR, Counter
+from crowd.config import FUSION_STRIDE, PADDING_COLOUR, SIDE_MULTIPLE
+from crowd.counter import Counter
 from crowd.engines.graph import InferenceGraph
 from crowd.errors import CrowdError
+from crowd.networks import load_network
 from crowd.saved import SavedModel
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reports to Microsoft unless this is set before its import.
@@ -44,14 +45,14 @@ class _PixelsToPeople(nn.Module):
 
     def __init__(self, saved: SavedModel) -> None:
         super().__init__()
-        self.maps = InferenceGraph(saved)
+        self.maps = InferenceGraph(load_network(saved))
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         height, width = image.shape[1:3]
         below, right = ((side + SIDE_MULTIPLE - 1) // SIDE_MULTIPLE * SIDE_MULTIPLE - side for side in (height, width))
         padding = torch.tensor(PADDING_COLOUR, dtype=torch.float32)
-        _, high = self.maps(nn.functional.pad(image - padding, (0, 0, 0, right, 0, below)) + padding)
-        density = high[:, :height, :width]
+        _, squares, _ = self.maps(nn.functional.pad(image - padding, (0, 0, 0, right, 0, below)) + padding)
+        density = nn.functional.pixel_shuffle(squares, FUSION_STRIDE)[:, 0, :height, :width]
         return density.sum(dim=2).sum(dim=1), density  # Row by row: one long float32 sum would drift.
 
 
@@ -91,7 +92,7 @@ def open_session(graph: bytes) -> Any:
 def check_against_torch(saved: SavedModel, graph: bytes, images: list[NDArray[np.uint8]]) -> list[Agreement]:
     """Count (H, W, 3) images with ONNX Runtime and with `crowd.Counter` on torch, and refuse a graph that differs."""
     session = open_session(graph)
-    reference = Counter(saved, engine="torch")
+    reference = Counter(saved, engine="torch", scale=1)
     agreements = []
     for image in images:
         (counts,) = session.run(["count"], {"image": image[None]})

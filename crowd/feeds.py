@@ -18,6 +18,7 @@ Feed = Literal["live", "black", "covered", "frozen"]
 
 FINGERPRINT_LENGTH = 16
 _ROWS, _COLUMNS, _SAMPLES = 36, 64, 4
+GLANCE_PIXELS = _ROWS * _COLUMNS * _SAMPLES**2  # All that is looked at.
 # Stored fingerprints depend on these signs, so they come from a hash and not from a generator that may change.
 _SIGNS = np.frombuffer(hashlib.shake_128(b"headcount").digest(_ROWS * _COLUMNS), np.uint8) % 2 * np.float32(2) - 1
 
@@ -56,10 +57,13 @@ def _samples(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return pixels[rows].take(columns, axis=1)
 
 
-def glance(pixels: NDArray[np.uint8]) -> Glance:
-    """Judge one (H, W, 3) frame, and take its fingerprint."""
+def glance(pixels: NDArray[np.uint8], reduction: float = 1) -> Glance:
+    """Judge one (H, W, 3) frame, and take its fingerprint.
+
+    Decoding at 1 / `reduction` size averages away the noise that tells a still scene from a frozen one, by that factor.
+    """
     grey = miniature(pixels)
-    sketch = (grey.ravel() * _SIGNS).reshape(-1, FINGERPRINT_LENGTH).sum(axis=0) / np.sqrt(grey.size)
+    sketch = (grey.ravel() * _SIGNS).reshape(-1, FINGERPRINT_LENGTH).sum(axis=0) * (reduction / np.sqrt(grey.size))
     feed = _judge(grey)
     if feed != "live" and _holds_a_scene(pixels, grey):
         feed = "live"

@@ -1,6 +1,7 @@
 """Any picture as the pixels that the networks expect: upright, RGB, 8 bits."""
 
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +12,8 @@ from PIL import ExifTags, Image
 from crowd.errors import CrowdError
 
 Pixels = NDArray[np.uint8]  # (H, W, 3)
+
+MAX_PIXELS = 250_000_000
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -49,6 +52,26 @@ def to_pixels(image: Image.Image | NDArray) -> Pixels:
         image = Image.new("RGB", image.size, "white")  # What a viewer shows: pixels under the alpha are not there.
         image.paste(overlay, mask=overlay)
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def resized(pixels: Pixels, size_hw: tuple[int, int]) -> Pixels:
+    """Bilinear, after as many exact halvings as fit, which keep it from skipping pixels."""
+    if pixels.shape[:2] == size_hw:
+        return pixels
+    import cv2  # A tenth of a second, which most single photos never need.
+
+    for height, width in (*halvings(pixels.shape[:2], size_hw), size_hw):
+        pixels = np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR), np.uint8)
+    return pixels
+
+
+def halvings(size_hw: Sequence[int], least_hw: Sequence[int]) -> list[tuple[int, int]]:
+    """The sizes on the way down to `least_hw`, each half of the one before."""
+    (height, width), sizes = size_hw, []
+    while height >= 2 * least_hw[0] and width >= 2 * least_hw[1]:
+        height, width = -(-height // 2), -(-width // 2)
+        sizes.append((height, width))
+    return sizes
 
 
 def _from_array(array: NDArray) -> Pixels:

@@ -1,7 +1,19 @@
-"""Shrinking a density map without changing its sum."""
+"""Resizing a density map without changing its sum."""
 
 import numpy as np
 from numpy.typing import NDArray
+
+
+def resampled(density: NDArray[np.float32], size_hw: tuple[int, int]) -> NDArray[np.float32]:
+    """An (H, W) map at another size."""
+    if density.shape == size_hw:
+        return density
+    import cv2
+
+    method = cv2.INTER_AREA if size_hw[0] < len(density) else cv2.INTER_LINEAR
+    result = np.asarray(cv2.resize(density, size_hw[::-1], interpolation=method), np.float32)
+    result *= density.sum() / max(result.sum(), 1e-30)
+    return result
 
 
 def block_sums(density: NDArray[np.float32], side: int) -> NDArray[np.float32]:

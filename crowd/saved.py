@@ -27,7 +27,10 @@ Ranges = Mapping[str, tuple[float, float]]  # The lowest and highest value that 
 
 
 class SavedModel:
-    """`int8_ranges` is empty unless 8-bit inference was found to keep this model's counts."""
+    """`int8_ranges` is empty unless 8-bit inference was found to keep this model's counts.
+
+    `interval_width` is that of `crowd.intervals`, or None if the model was never validated.
+    """
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -41,16 +44,28 @@ class SavedModel:
                 raise CrowdError("the model file is cut short or damaged")
             self.config = ModelConfig(**record["config"])
             self.int8_ranges: Ranges = {name: (low, high) for name, (low, high) in record["int8_ranges"].items()}
+            width = record.get("interval_width")
+            self.interval_width = None if width is None else float(width)
         except CrowdError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CrowdError("not a counting model saved by headcount") from error
 
     @classmethod
-    def pack(cls, config: ModelConfig, arrays: Mapping[str, NDArray], int8_ranges: Ranges | None = None) -> Self:
-        record = {"format": FORMAT, "config": asdict(config), "int8_ranges": int8_ranges or {}}
+    def pack(
+        cls,
+        config: ModelConfig,
+        arrays: Mapping[str, NDArray],
+        int8_ranges: Ranges | None = None,
+        interval_width: float | None = None,
+    ) -> Self:
+        calibration = {"int8_ranges": int8_ranges or {}, "interval_width": interval_width}
+        record = {"format": FORMAT, "config": asdict(config), **calibration}
         in_row_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}  # safetensors assumes it.
         return cls(safetensors.numpy.save(in_row_order, metadata={_HEADER_KEY: json.dumps(record)}))
+
+    def with_ranges(self, int8_ranges: Ranges | None) -> Self:
+        return self.pack(self.config, self.arrays(), int8_ranges, self.interval_width)
 
     def arrays(self) -> dict[str, NDArray]:
         return safetensors.numpy.load(self.data)

@@ -58,6 +58,7 @@ class FramesResult:
 
 class _Looker:
     lanes = batch = 1
+    enough_pixels: int | None = None
 
     def __init__(self, machine: Machine) -> None:
         pass

@@ -1,28 +1,39 @@
 """Ways to run a network, behind one interface. Each imports its library only when it is chosen."""
 
 import os
-from typing import Literal, Protocol, get_args
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crowd.errors import CrowdError
+from crowd.jpeg import Picture
 from crowd.saved import SavedModel
 
 EngineName = Literal["auto", "openvino", "openvino-int8", "openvino-bf16", "openvino-fp32", "cuda", "torch"]
 ENGINE_NAMES: tuple[str, ...] = get_args(EngineName)
+
+Array = Any  # NumPy's, or a torch tensor on a GPU.
 
 
 class Engine(Protocol):
     name: str
     batch_pixels: int  # How many pixels are worth sending at once. One image always goes.
 
-    def predict(self, pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """(N, H, W, 3), sides divisible by 16, to the low map (N, h, w) and the high map (N, H, W).
-
-        Both are in people per full-size pixel, and are valid until the same thread's next call.
-        """
+    def stack(self, pictures: Sequence[Picture], size_hw: tuple[int, int]) -> Array:
+        """Pictures of one size, resized, as uint8 (N, H, W, 3)."""
         ...
+
+    def empty(self, shape: tuple[int, ...]) -> Array:
+        """Of uint8."""
+        ...
+
+    def predict(self, pixels: Array) -> Sequence[Array]:
+        """The outputs of `InferenceGraph`. They are the caller's to change, until the same thread's next call."""
+        ...
+
+    def to_numpy(self, array: Array) -> NDArray[np.float32]: ...
 
 
 def gpu_count() -> int:
@@ -41,10 +52,16 @@ def make_engine(saved: SavedModel, name: EngineName, threads: int | None, lanes:
         name = "cuda" if gpu_count() else "openvino"
     if name == "cuda" and not gpu_count():
         raise CrowdError("the cuda engine needs an NVIDIA GPU, and torch finds none")
-    if name in ("cuda", "torch"):
-        from crowd.engines.pytorch import TorchEngine
+    if name == "cuda":
+        from crowd.engines.cuda import CudaEngine
+        from crowd.networks import load_network
 
-        return TorchEngine(saved, on_gpu=name == "cuda", threads=threads and max(1, threads // lanes))
+        return CudaEngine(load_network(saved))
+    if name == "torch":
+        from crowd.engines.pytorch import TorchEngine
+        from crowd.networks import load_network
+
+        return TorchEngine(load_network(saved), threads and max(1, threads // lanes))
     from crowd.engines.compiled import OpenVinoEngine
 
     return OpenVinoEngine(saved, name.partition("-")[2] or None, threads, lanes)

@@ -14,8 +14,10 @@ from crowd.config import SIDE_MULTIPLE
 from crowd.counter import Counter
 from crowd.engines.compiled import runs_int8_exactly
 from crowd.engines.graph import InferenceGraph
-from crowd.images import Pixels, to_pixels
+from crowd.images import Pixels, resized, to_pixels
+from crowd.networks import load_network
 from crowd.saved import Ranges, SavedModel
+from crowd.scale import first_scale, scaled_size
 
 MAX_IMAGES = 64
 MAX_SIDE = 768  # Of the middle of each image that is looked at.
@@ -25,16 +27,20 @@ CLIPPED_SHARE = 1e-5  # Letting the rarest values saturate leaves finer steps fo
 
 def calibrate(saved: SavedModel, images: Iterable[Image.Image | NDArray]) -> SavedModel:
     """The model with int8 ranges measured on its first 64 `images`, or without any if int8 changes their counts."""
-    plain = SavedModel.pack(saved.config, saved.arrays())
-    crops = [_middle(to_pixels(image)) for image in islice(images, MAX_IMAGES)]
+    plain = saved.with_ranges(None)
+    crops = [_middle(_as_counted(saved, to_pixels(image))) for image in islice(images, MAX_IMAGES)]
     crops = [crop for crop in crops if crop.size]
     if not crops or not runs_int8_exactly():
         return plain
     ranges, exact = measure_ranges(plain, crops)
-    calibrated = SavedModel.pack(saved.config, saved.arrays(), ranges)
-    counter = Counter(calibrated, "openvino-int8", threads=torch.get_num_threads())
+    calibrated = saved.with_ranges(ranges)
+    counter = Counter(calibrated, "openvino-int8", threads=torch.get_num_threads(), scale=1)
     rounded = np.array([counter.count(crop).count for crop in crops])
     return calibrated if np.abs(rounded - exact).sum() <= MAX_DRIFT * exact.sum() else plain
+
+
+def _as_counted(saved: SavedModel, pixels: Pixels) -> Pixels:
+    return resized(pixels, scaled_size(pixels.shape, saved.config.fixed_scale or first_scale(pixels.shape)))
 
 
 def _middle(pixels: Pixels) -> Pixels:
@@ -46,7 +52,7 @@ def _middle(pixels: Pixels) -> Pixels:
 @torch.inference_mode()
 def measure_ranges(saved: SavedModel, crops: Sequence[Pixels]) -> tuple[Ranges, NDArray[np.float64]]:
     """The range of each convolution's input, and each crop's fp32 count."""
-    graph = InferenceGraph(saved)
+    graph = InferenceGraph(load_network(saved))
     lows, highs = defaultdict(list), defaultdict(list)
 
     def watch(name: str, values: Tensor) -> None:
@@ -64,7 +70,7 @@ def measure_ranges(saved: SavedModel, crops: Sequence[Pixels]) -> tuple[Ranges, 
 
 def _is_worth_rounding(layer: nn.Conv2d) -> bool:
     """The narrow output layers cost next to nothing, and their errors reach the count directly."""
-    return layer.out_channels > 16
+    return layer.out_channels > 16 and layer.groups == 1
 
 
 def _range(low: float, high: float) -> tuple[float, float]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from crowd.config import SIDE_MULTIPLE
+from crowd.engines.host import HostEngine
 from crowd.engines.openvino_library import ov
 from crowd.errors import CrowdError
 from crowd.saved import SavedModel
@@ -24,9 +25,7 @@ from crowd.saved import SavedModel
 CACHED_GRAPHS = 8  # Training and studies make many models that are run once.
 
 
-class OpenVinoEngine:
-    batch_pixels = 0  # One image already fills the caches.
-
+class OpenVinoEngine(HostEngine):
     def __init__(self, saved: SavedModel, precision: str | None, threads: int | None, lanes: int) -> None:
         core = ov.Core()
         precision = precision or _best_precision(saved, core)
@@ -48,14 +47,14 @@ class OpenVinoEngine:
             # The bindings build their tables of types on first use, and two threads that do so at once deadlock.
             self.predict(np.zeros((1, SIDE_MULTIPLE, SIDE_MULTIPLE, 3), np.uint8))
 
-    def predict(self, pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    def predict(self, pixels: NDArray[np.uint8]) -> list[NDArray[np.float32]]:
         if not hasattr(self._thread, "request"):
             self._thread.request = self._compiled.create_infer_request()
         request = self._thread.request
         # A synchronous call would run on the first stream, whichever thread made it.
-        request.start_async([pixels], share_inputs=True)
+        request.start_async([np.ascontiguousarray(pixels)], share_inputs=True)
         request.wait()
-        return request.get_output_tensor(0).data, request.get_output_tensor(1).data
+        return [output.data for output in request.output_tensors]
 
 
 def runs_int8_exactly() -> bool:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from crowd.engines.graph import InferenceGraph, example_pixels
 from crowd.engines.openvino_library import ov
 from crowd.errors import CrowdError
+from crowd.networks import load_network
 from crowd.saved import Ranges, SavedModel
 
 _LAYER_NAME = re.compile(r"__module\.(.+)/aten::")  # How the converter records the torch module of each operation.
@@ -18,14 +19,14 @@ _LAYER_NAME = re.compile(r"__module\.(.+)/aten::")  # How the converter records 
 def convert(saved: SavedModel, int8: bool) -> Any:
     with warnings.catch_warnings(action="ignore"):  # The tracer warns of every constant.
         graph = ov.convert_model(
-            InferenceGraph(saved), example_input=example_pixels(), input=[([1, -1, -1, 3], ov.Type.u8)]
+            InferenceGraph(load_network(saved)), example_input=example_pixels(), input=[([1, -1, -1, 3], ov.Type.u8)]
         )
     if int8:
-        _quantise(graph, saved.int8_ranges)
+        quantise(graph, saved.int8_ranges)
     return graph
 
 
-def _quantise(graph: Any, ranges: Ranges) -> None:
+def quantise(graph: Any, ranges: Ranges) -> None:
     """Mark the inputs and weights of each layer in `ranges` as 8-bit. The CPU plugin then picks integer kernels."""
     convolutions = {
         found[1]: operation

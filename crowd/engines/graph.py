@@ -6,22 +6,31 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from crowd.config import DENSITY_SCALE
-from crowd.networks import load_network, normalise
-from crowd.saved import SavedModel
+from crowd.config import DENSITY_SCALE, SIZE_STRIDE
+from crowd.networks import Normalise
+from crowd.networks.stage import IterativeCounter, restride
 
 
 class InferenceGraph(nn.Module):
-    def __init__(self, saved: SavedModel) -> None:
-        super().__init__()
-        self.network = load_network(saved)
-        _fold_normalisation(self.network)
-        self.eval().requires_grad_(False)
+    """Takes `network` over, and changes it."""
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """uint8 (N, H, W, 3) to the maps of `Engine.predict`."""
-        low, high = self.network(normalise(pixels))
-        return low.squeeze(1).float() * (1 / DENSITY_SCALE), high.squeeze(1).float() * (1 / DENSITY_SCALE)
+    def __init__(self, network: IterativeCounter) -> None:
+        super().__init__()
+        self.normalise, self.network = Normalise(), network
+        self.eval().requires_grad_(False)
+        _fold_normalisation(self.network)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """uint8 (N, H, W, 3), sides multiples of 32, to three maps.
+
+        - (N, h, w): the low-resolution map, in people per full-size pixel.
+        - (N, 16, H / 4, W / 4): the full-size map in that unit, as `Maps.squares`.
+        - (N, 2, H / 8, W / 8): a weight for each cell's people, and that weight times their size in octaves.
+        """
+        low, squares, octaves = self.network(self.normalise(pixels))
+        weights = restride(low, self.network.config.low_stride, SIZE_STRIDE)
+        sizes = torch.cat([weights, weights * octaves], 1)
+        return low.squeeze(1) * (1 / DENSITY_SCALE), squares * (1 / DENSITY_SCALE), sizes
 
 
 def _fold_normalisation(network: nn.Module) -> None:

@@ -1,30 +1,24 @@
-"""Plain torch: the fp32 reference on a CPU, and half precision in batches on a GPU."""
+"""Plain torch on a CPU: the fp32 reference, and the engine that validates a network while it trains."""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from crowd.engines.graph import InferenceGraph
-from crowd.errors import CrowdError
-from crowd.saved import SavedModel
-
-GPU_BYTES_PER_PIXEL = 2048  # Four times the activations of `paper` in half precision, leaving room for other lanes.
+from crowd.engines.host import HostEngine
+from crowd.networks.stage import IterativeCounter
 
 
-class TorchEngine:
-    def __init__(self, saved: SavedModel, on_gpu: bool, threads: int | None) -> None:
-        self.name = "cuda" if on_gpu else "torch"
-        self.batch_pixels = torch.cuda.mem_get_info()[0] // GPU_BYTES_PER_PIXEL if on_gpu else 0
-        self._device = torch.device("cuda" if on_gpu else "cpu")
-        self._graph = InferenceGraph(saved).to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+class TorchEngine(HostEngine):
+    name = "torch"
+
+    def __init__(self, network: IterativeCounter, threads: int | None = None, bf16: bool = False) -> None:
+        self._graph = InferenceGraph(network).to(memory_format=torch.channels_last)
+        self._bf16 = bf16
         if threads:
             torch.set_num_threads(threads)
 
-    @torch.inference_mode()
-    def predict(self, pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        try:
-            with torch.autocast(self._device.type, torch.float16, enabled=self._device.type == "cuda"):
-                low, high = self._graph(torch.from_numpy(pixels).to(self._device))
-        except torch.OutOfMemoryError as error:
-            raise CrowdError("the GPU ran out of memory: stop whatever else uses it, and run this again") from error
-        return low.cpu().numpy(), high.cpu().numpy()
+    @torch.no_grad()
+    def predict(self, pixels: NDArray[np.uint8]) -> list[NDArray[np.float32]]:
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._bf16):
+            return [maps.numpy() for maps in self._graph(torch.from_numpy(pixels.copy()))]

@@ -8,7 +8,7 @@ from torch import Tensor
 from crowd.config import ModelConfig
 from crowd.errors import CrowdError
 from crowd.networks.paper import PaperStage
-from crowd.networks.residual import ResidualStage
+from crowd.networks.pyramid import PyramidStage
 from crowd.networks.stage import IterativeCounter
 
 if TYPE_CHECKING:
@@ -20,15 +20,23 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 def build(config: ModelConfig) -> IterativeCounter:
     """A network with fresh weights."""
-    kind = PaperStage if config.architecture == "paper" else ResidualStage
+    kind = PaperStage if config.architecture == "paper" else PyramidStage
     return IterativeCounter(config, [kind(config, earlier_maps=2 * index) for index in range(config.stages)])
 
 
-def normalise(pixels: Tensor) -> Tensor:
+class Normalise(torch.nn.Module):
     """uint8 (N, H, W, 3) to what the networks take: float (N, 3, H, W), laid out channels-last."""
-    mean = torch.tensor(IMAGENET_MEAN, device=pixels.device) * 255
-    std = torch.tensor(IMAGENET_STD, device=pixels.device) * 255
-    return ((pixels.float() - mean) / std).permute(0, 3, 1, 2)
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(3, 1, 1) * 255)
+        self.register_buffer("std", torch.tensor(IMAGENET_STD).view(3, 1, 1) * 255)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (pixels.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) / self.std
 
 
 def load_network(saved: "SavedModel") -> IterativeCounter:
@@ -41,8 +49,8 @@ def load_network(saved: "SavedModel") -> IterativeCounter:
     return network.eval()
 
 
-def save_network(network: torch.nn.Module, config: ModelConfig) -> "SavedModel":
+def save_network(network: torch.nn.Module, config: ModelConfig, interval_width: float | None = None) -> "SavedModel":
     from crowd.saved import SavedModel
 
     arrays = {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in network.state_dict().items()}
-    return SavedModel.pack(config, arrays)
+    return SavedModel.pack(config, arrays, interval_width=interval_width)

@@ -1,10 +1,10 @@
 """The layers of Ranjan, Le and Hoai, "Iterative Crowd Counting" (ECCV 2018), section 3.1."""
 
-import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from crowd.config import ModelConfig
-from crowd.networks.stage import FUSION_STRIDE, Stage, output_layer, restride
+from crowd.config import FUSION_STRIDE, ModelConfig
+from crowd.networks.stage import Stage, joined, output_layer, restride
 
 POOL = None
 Layer = tuple[int, int] | None  # A convolution's kernel side and filters, or a max pooling.
@@ -37,7 +37,7 @@ class DensityHead(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         middle = max(self.stride, 2)
-        features = self.wide(torch.cat([part.to(inputs[0].dtype) for part in inputs], 1))
+        features = self.wide(joined(*inputs))
         features = self.narrow(restride(features, max(self.stride, FUSION_STRIDE), middle))
         # The paper upsamples before its last 1x1 convolution. The two commute, and this order moves 1 channel, not 32.
         return restride(self.out(features), middle, self.stride)
@@ -53,12 +53,12 @@ class PaperStage(Stage):
             self.hr_trunk = stack(3, HIGH_LAYERS)
             self.hr_head = DensityHead(24 + self.fused_channels(256, earlier_maps), 1, config)
 
-    def encode(self, images: Tensor) -> Tensor:
-        return images
+    def encode(self, images: Tensor) -> list[Tensor]:
+        return [images]
 
-    def low_branch(self, encoded: Tensor, earlier: list[Tensor]) -> tuple[Tensor, Tensor]:
-        features = self.trunk(encoded)
-        return features, self.lr_head([features, *earlier])
+    def low_branch(self, encoded: list[Tensor], earlier: list[Tensor]) -> tuple[Tensor, Tensor, Tensor | None]:
+        features = self.trunk(encoded[0])
+        return features, self.lr_head([features, *earlier]), None
 
-    def high_branch(self, encoded: Tensor, shared: list[Tensor]) -> Tensor:
-        return self.hr_head([self.hr_trunk(encoded), *shared])
+    def high_branch(self, encoded: list[Tensor], shared: list[Tensor]) -> Tensor:
+        return F.pixel_unshuffle(self.hr_head([self.hr_trunk(encoded[0]), *shared]), FUSION_STRIDE)

@@ -5,16 +5,27 @@
 """
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from crowd.config import ModelConfig
+from crowd.config import FUSION_STRIDE, SIZE_STRIDE, ModelConfig
 
-FUSION_STRIDE = 4
 # A fresh network starts near a typical density. A ReLU must start above zero to learn at all.
 OUTPUT_BIAS = {"softplus": -2.0, "relu": 0.1}
+
+
+class Maps(NamedTuple):
+    low: Tensor  # (N, 1, H / low_stride, W / low_stride)
+    squares: Tensor  # (N, 16, H / 4, W / 4): the full-size map, with each 4 x 4 square's pixels as channels.
+    octaves: Tensor  # (N, 1, H / 8, W / 8): log2(head size / USUAL_HEAD_PX). Zero if the network does not size heads.
+
+    @property
+    def high(self) -> Tensor:
+        """(N, 1, H, W). A count does without it."""
+        return F.pixel_shuffle(self.squares, FUSION_STRIDE)
 
 
 def restride(maps: Tensor, stride: int, to: int) -> Tensor:
@@ -24,6 +35,11 @@ def restride(maps: Tensor, stride: int, to: int) -> Tensor:
     if to < stride:
         return F.interpolate(maps, scale_factor=float(stride // to), mode="bilinear")
     return maps
+
+
+def joined(*parts: Tensor) -> Tensor:
+    """Side by side as channels. A one-channel map has no layout of its own, and would spoil the others'."""
+    return torch.cat([part.to(parts[0].dtype, memory_format=torch.channels_last) for part in parts], 1)
 
 
 def output_layer(inputs: int, outputs: int, config: ModelConfig) -> nn.Conv2d:
@@ -43,16 +59,16 @@ class Stage(nn.Module, ABC):
         self.config = config
 
     @abstractmethod
-    def encode(self, images: Tensor) -> Tensor:
+    def encode(self, images: Tensor) -> list[Tensor]:
         """Whatever both branches start from."""
 
     @abstractmethod
-    def low_branch(self, encoded: Tensor, earlier: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The features to share, at 1/4 size, and the low-resolution map before its activation."""
+    def low_branch(self, encoded: list[Tensor], earlier: list[Tensor]) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The features to share, at 1/4 size, the low-resolution map before its activation, and any `octaves`."""
 
     @abstractmethod
-    def high_branch(self, encoded: Tensor, shared: list[Tensor]) -> Tensor:
-        """The full-size map before its activation. `shared` holds tensors at 1/4 size."""
+    def high_branch(self, encoded: list[Tensor], shared: list[Tensor]) -> Tensor:
+        """`squares` before its activation. `shared` holds tensors at 1/4 size."""
 
     def fused_channels(self, features: int, earlier_maps: int) -> int:
         """How many channels `shared` brings to the high-resolution branch."""
@@ -62,20 +78,25 @@ class Stage(nn.Module, ABC):
         logits = logits.float()  # Counts are sums of very many small values, too many for half precision.
         return F.relu(logits) if self.config.output == "relu" else F.softplus(logits)
 
-    def forward(self, images: Tensor, earlier: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, earlier: list[Tensor]) -> Maps:
         """A branch that the config leaves out answers with the other's map, resampled."""
-        config, encoded = self.config, self.encode(images)
+        config, encoded, octaves = self.config, self.encode(images), None
         if not config.has_low:
-            high = self.activate(self.high_branch(encoded, earlier))
-            return restride(high, 1, config.low_stride), high
-        features, logits = self.low_branch(encoded, earlier)
-        low = self.activate(logits)
-        if not config.has_high:
-            return low, restride(low, config.low_stride, 1)
-        shared = [features] if config.fuses_features else []
-        if config.fuses_prediction:
-            shared.append(restride(low, config.low_stride, FUSION_STRIDE).to(features.dtype))
-        return low, self.activate(self.high_branch(encoded, shared + earlier))
+            squares = self.activate(self.high_branch(encoded, earlier))
+            low = restride(F.pixel_shuffle(squares, FUSION_STRIDE), 1, config.low_stride)
+        else:
+            features, logits, octaves = self.low_branch(encoded, earlier)
+            low = self.activate(logits)
+            if config.has_high:
+                shared = [features] if config.fuses_features else []
+                if config.fuses_prediction:
+                    shared.append(restride(low, config.low_stride, FUSION_STRIDE).to(features.dtype))
+                squares = self.activate(self.high_branch(encoded, shared + earlier))
+            else:
+                squares = F.pixel_unshuffle(restride(low, config.low_stride, 1), FUSION_STRIDE)
+        if octaves is None:
+            octaves = torch.zeros_like(restride(low, config.low_stride, SIZE_STRIDE))
+        return Maps(low, squares, octaves.float())
 
 
 class IterativeCounter(nn.Module):
@@ -86,12 +107,12 @@ class IterativeCounter(nn.Module):
         self.config = config
         self.stages = nn.ModuleList(stages)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Normalised (N, 3, H, W), sides multiples of 16, to the last stage's low and full-size maps."""
+    def forward(self, images: Tensor) -> Maps:
+        """Normalised (N, 3, H, W), sides multiples of 32, to the last stage's maps."""
         earlier: list[Tensor] = []
-        low, high = self.stages[0](images, earlier)
+        maps = self.stages[0](images, earlier)
         for stage in list(self.stages)[1:]:
-            maps = [restride(low, self.config.low_stride, FUSION_STRIDE), restride(high, 1, FUSION_STRIDE)]
-            earlier = [*earlier, torch.cat(maps, 1).detach()]
-            low, high = stage(images, earlier)
-        return low, high
+            pair = [restride(maps.low, self.config.low_stride, FUSION_STRIDE), maps.squares.mean(1, keepdim=True)]
+            earlier = [*earlier, torch.cat(pair, 1).detach()]
+            maps = stage(images, earlier)
+        return maps

@@ -9,11 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from crowd.config import Architecture
-from crowd.networks import normalise
+from crowd.engines.graph import InferenceGraph
+from crowd.networks import Normalise
+from crowd.networks.stage import IterativeCounter, Maps
+from crowd.training.cpu_layers import use_cpu_layers
 from crowd.training.crops import Batch
-from crowd.training.losses import map_loss
-from crowd.training.recipe import Recipe
-from crowd.training.spectral import use_spectral_convolutions
+from crowd.training.losses import map_loss, size_loss
+from crowd.training.recipe import DEFAULT_CROP_PX, Recipe
+from crowd.training.replay import Replayed
 from crowd.training.starts import Start
 from crowd.training.targets import density_targets
 
@@ -59,45 +62,63 @@ class Learner:
         recipe: Recipe,
         device: torch.device,
         distribute: Callable[[nn.Module], nn.Module] = lambda network: network,
+        teacher: IterativeCounter | None = None,
     ) -> None:
         self.recipe, self.device, self.bf16 = recipe, device, uses_bf16(recipe, device)
         self.network = start.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network.eval().requires_grad_(False)
         if device.type == "cpu":
-            use_spectral_convolutions(self.network)
+            use_cpu_layers(self.network)
         self.averaged = copy.deepcopy(self.network)
         self.config = start.network.config
         self.rate = recipe.learning_rate or (WARM_RATE if start.warm else FRESH_RATE)[self.config.architecture]
         self.steps = 0
         self._stage = self.network.stages[-1]
         self._optimiser = _optimiser(self._stage, recipe)
-        self._forward = distribute(self.network)
-        # Training mode means nothing to these networks but that batch normalisation follows the batches.
-        self._stage.train(not (start.warm if recipe.freeze_norm is None else recipe.freeze_norm))
+        self._forward: Callable[[Tensor], Maps] = distribute(self.network)
+        if device.type == "cuda" and self._forward is self.network and (recipe.crop or DEFAULT_CROP_PX) > 1:
+            self._forward = Replayed(self.network)
+        self._normalise = Normalise().to(device)
+        self._teacher = None if teacher is None else InferenceGraph(teacher)
+        if self._teacher is not None:
+            precision = torch.bfloat16 if self.bf16 else torch.float32
+            self._teacher.to(device, precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        is_frozen = start.warm if recipe.freeze_norm is None else recipe.freeze_norm
+        self._norm_follows_until = 0.0 if is_frozen else 1 - recipe.settle
         self._averaged_weights, self._weights = _floats(self.averaged.stages[-1]), _floats(self._stage)
 
     def losses(self, batch: Batch, progress: float) -> Tensor:
         """(3,): the weighted loss, then L(low) and L(high). A branch that the network lacks has no loss."""
-        pixels, mask, sizes_wh, heads_xy, head_counts = (
-            torch.as_tensor(array, device=self.device)
-            for array in (batch.pixels, batch.mask[:, None], batch.sizes_wh, batch.heads_xy, batch.head_counts)
-        )
+        given = {name: torch.as_tensor(array, device=self.device) for name, array in vars(batch).items()}
+        pixels, heads = given["pixels"], (given["heads_xy"], given["head_counts"])
         recipe, stride = self.recipe, self.config.low_stride
-        canvas_wh = (pixels.shape[2], pixels.shape[1])
-        target = density_targets(heads_xy, head_counts, sizes_wh, canvas_wh, recipe.sigma)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-            low, high = self._forward(normalise(pixels))
-        if not batch.mask.all():
-            low, high, target = low * F.avg_pool2d(mask.float(), stride), high * mask, target * mask
+        target = density_targets(*heads, given["sizes_wh"], (pixels.shape[2], pixels.shape[1]), recipe.sigma)
+        # A replayed graph cannot keep casts of the weights from one step to the next.
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
+            maps = self._forward(self._normalise(pixels))
+        if self._teacher is not None:
+            taught = self._teacher.network(self._teacher.normalise(pixels)).high
+            # Where the labels show nobody at all, they are better than any teacher.
+            target = target.lerp(taught, recipe.teacher_share * (heads[1] > 0).view(-1, 1, 1, 1).float())
+        mask = given["mask"][:, None] * given["weights"].view(-1, 1, 1, 1)
+        low, high, target = maps.low * F.avg_pool2d(mask, stride), maps.high * mask, target * mask
         low_loss = map_loss(low, F.avg_pool2d(target, stride), stride, recipe, progress) * self.config.has_low
         high_loss = map_loss(high, target, 1, recipe, progress) * self.config.has_high
-        return torch.stack([recipe.lambda_l * low_loss + recipe.lambda_h * high_loss, low_loss, high_loss])
+        total = recipe.lambda_l * low_loss + recipe.lambda_h * high_loss
+        if self.config.sizes_heads:  # In proportion to the maps' weights, so that only the lambdas' ratio matters.
+            weight = recipe.size_weight * (recipe.lambda_l + recipe.lambda_h)
+            total = total + weight * size_loss(maps.octaves, *heads, given["octaves"])
+        return torch.stack([total, low_loss, high_loss])
 
     def step(self, batch: Batch, progress: float, weight: float = 1.0) -> Tensor:
         """Learn from a batch at `progress` through the stage, and return its `losses`, times `weight`.
 
         Workers' gradients are averaged, so a worker with more or fewer crops than the mean says so in `weight`.
         """
+        # Training mode means nothing to these networks but that batch normalisation follows the batches. A batch's
+        # statistics tell how crowded it is, so the network must end by learning to do without them.
+        if (follows := progress < self._norm_follows_until) != self._stage.training:
+            self._stage.train(follows)
         losses = self.losses(batch, progress) * weight
         losses[0].backward()
         if self.recipe.clip_norm:

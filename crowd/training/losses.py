@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from crowd.config import SIZE_STRIDE
 from crowd.training.recipe import Recipe
 
 BLOCK_SIDES_PX = (16, 32, 64, 128)
@@ -26,8 +27,19 @@ def map_loss(predicted: Tensor, target: Tensor, stride: int, recipe: Recipe, pro
         # In the paper both maps sum to the count, so a low-resolution cell holds stride² pixels' worth of people.
         loss = F.mse_loss(predicted, target) * stride**4
     else:
-        loss = (predicted - target + target * torch.log((target + EPSILON) / (predicted + EPSILON))).mean()
+        # Only the last term needs a gradient cell by cell.
+        constant = (target * ((target + EPSILON).log_() - 1)).mean()
+        loss = constant + predicted.mean() - (target * (predicted + EPSILON).log()).mean()
     if recipe.block_weight:
-        # L1 learns quickly but seeks the median, which undercounts sparse crowds. So it is gone by the end.
-        loss = loss + recipe.block_weight * (1 - progress) * block_error(predicted - target, stride)
+        # L1 learns quickly but seeks the median, which undercounts sparse crowds. So it fades.
+        loss = loss + recipe.block_weight * (1 - recipe.block_fade * progress) * block_error(predicted - target, stride)
     return loss
+
+
+def size_loss(predicted: Tensor, heads_xy: Tensor, head_counts: Tensor, octaves: Tensor) -> Tensor:
+    """The absolute error of (B, 1, H / 8, W / 8) `predicted` at the heads, in octaves. Each crop weighs the same."""
+    rows, columns = predicted.shape[2:]
+    x, y = (heads_xy / SIZE_STRIDE).long().unbind(-1)
+    at_heads = predicted.flatten(1).gather(1, y.clamp(max=rows - 1) * columns + x.clamp(max=columns - 1))
+    real = torch.arange(heads_xy.shape[1], device=heads_xy.device) < head_counts[:, None]
+    return (((at_heads - octaves).abs() * real).sum(1) / head_counts.clamp(min=1)).mean()

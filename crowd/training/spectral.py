@@ -53,10 +53,3 @@ class SpectralConv2d(nn.Conv2d):
         outputs = (from_spectrum @ torch.bmm(spectra, filters).flatten(1)).view(TILE, TILE, count, rows, columns, -1)
         outputs = outputs.permute(2, 3, 0, 4, 1, 5).reshape(count, rows * TILE, columns * TILE, -1)[:, :height, :width]
         return (outputs if self.bias is None else outputs + self.bias.to(outputs.dtype)).permute(0, 3, 1, 2)
-
-
-def use_spectral_convolutions(network: nn.Module) -> None:
-    """Switch, in place, each convolution that gains by it."""
-    for layer in network.modules():
-        if type(layer) is nn.Conv2d and layer.in_channels >= LEAST_CHANNELS and layer.kernel_size in ((5, 5), (7, 7)):
-            layer.__class__ = SpectralConv2d

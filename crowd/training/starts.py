@@ -47,7 +47,7 @@ def _inherit(stage: nn.Module, donor: nn.Module) -> None:
 
 
 def from_trunk(config: ModelConfig, seed: int, pretrained: Mapping[str, Tensor] | None) -> IterativeCounter:
-    """A first stage with fresh heads. `pretrained` is a VGG16 or ResNet under torchvision's names, or None."""
+    """A first stage with fresh heads. `pretrained` is its trunk under timm's names, or None."""
     network = _seeded(replace(config, stages=1), seed, from_nothing=pretrained is None)
     trunk = getattr(network.stages[0], "trunk", None)
     if pretrained is not None and trunk is not None:

@@ -1,14 +1,21 @@
 """Scoring a network while it trains, on its own device and at its own precision."""
 
-import numpy as np
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from crowd.config import DENSITY_SCALE, SIDE_MULTIPLE
-from crowd.counter import Tiling
-from crowd.metrics import region_mask, score_image
-from crowd.networks import normalise
+from crowd.config import SIDE_MULTIPLE
+from crowd.counter import Counter
+from crowd.engines import Engine
+from crowd.engines.pytorch import TorchEngine
+from crowd.intervals import Estimate
+from crowd.metrics import count_in_region, region_mask, score_image
+from crowd.networks import Normalise, save_network
 from crowd.networks.stage import IterativeCounter
 from crowd.training.crops import Example
 
@@ -25,25 +32,29 @@ def _padded(maps: Tensor) -> Tensor:
     return F.pad(maps, (0, -maps.shape[-1] % SIDE_MULTIPLE, 0, -maps.shape[-2] % SIDE_MULTIPLE))
 
 
-@torch.no_grad()
-def branch_counts(network: IterativeCounter, example: Example, bf16: bool) -> tuple[int, float, float]:
+@contextmanager
+def counter_of(network: IterativeCounter, bf16: bool) -> Iterator[Counter]:
+    """The counter that `cli count` would make of the network as it is now, without the wait for a conversion."""
+    engine: Engine
+    if (device := _device_of(network)).type == "cuda":
+        from crowd.engines.cuda import CudaEngine
+
+        engine = CudaEngine(copy.deepcopy(network), device)
+    else:
+        engine = TorchEngine(copy.deepcopy(network), bf16=bf16)
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False):  # It would tune anew for each image's shape.
+        yield Counter(save_network(network, network.config), engine)
+
+
+def branch_counts(counter: Counter, example: Example, low_stride: int) -> tuple[int, float, Estimate]:
     """People in the image's region of interest: by its labels, the low-resolution map and the high-resolution one."""
-    device, stride = _device_of(network), network.config.low_stride
-    height, width = example.pixels.shape[:2]
-    region = (
-        np.ones((height, width), np.bool_) if example.roi_xy is None else region_mask(example.roi_xy, (height, width))
-    )
-    low_count = high_count = 0.0
-    for tile in Tiling.for_model(network.config).tiles(height, width):
-        pixels = torch.tensor(example.pixels[tile.seen][None], device=device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
-            low, high = network(_padded(normalise(pixels)))
-        counted = torch.zeros_like(high)
-        counted[0, 0][tile.kept_within] = torch.from_numpy(region[tile.kept].astype(np.float32))
-        low_count += (low * F.avg_pool2d(counted, stride, divisor_override=1)).sum().item()
-        high_count += (high * counted).sum().item()
-    people = score_image(np.zeros((height, width), np.float32), example.heads_xy, region).true_count
-    return people, low_count / DENSITY_SCALE, high_count / DENSITY_SCALE
+    counted = counter.count(example.pixels)
+    if example.roi_xy is None:
+        return len(example.heads_xy), counted.low_count, counted
+    region = region_mask(example.roi_xy, example.pixels.shape[:2])
+    score = score_image(counted.density, example.heads_xy, region)
+    low_count = count_in_region(counted.low_density, low_stride, region)
+    return score.true_count, low_count, replace(counted, count=score.count)
 
 
 @torch.no_grad()
@@ -56,10 +67,10 @@ def ignores_its_input(network: IterativeCounter, example: Example) -> bool:
     x, y = example.heads_xy[len(example.heads_xy) // 2].tolist()
     left, top = (max(0, min(round(at) - PROBE_PX // 2, side - PROBE_PX)) for at, side in ((x, width), (y, height)))
     patch = torch.tensor(example.pixels[None, top : top + PROBE_PX, left : left + PROBE_PX], device=_device_of(network))
-    people = _padded(normalise(patch))
+    people = _padded(Normalise().to(patch.device)(patch))
     modes = [(module, module.training) for module in network.modules()]
     try:
-        _, high = network.eval()(torch.cat([people, torch.zeros_like(people)]))
+        high = network.eval()(torch.cat([people, torch.zeros_like(people)])).squares
     finally:
         for module, training in modes:
             module.training = training

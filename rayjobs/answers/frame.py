@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from crowd.counter import Count
 from crowd.errors import CrowdError
 from crowd.feeds import glance
+from crowd.intervals import Estimate
 from crowd.maps import block_sums
 from crowd.zones import Layout, Measures, ZoneMeter
 from rayjobs.answers.cameras import Cameras
@@ -19,11 +20,13 @@ from rayjobs.io import storage
 from rayjobs.io.frames import Frame
 from rayjobs.io.pictures import safe_name, to_jpeg, to_npy
 
+ESTIMATE_COLUMNS = ("count_low", "count_high", "scale")
 SPOT_COLUMNS = ("densest_per_m2", "densest_x", "densest_y")
 FILE_COLUMNS = ("density_file", "overlay_file")
 COLUMNS = pa.schema(
     [
         ("count", pa.float64()),
+        *((name, pa.float64()) for name in ESTIMATE_COLUMNS),
         ("feed", pa.string()),
         ("fingerprint", pa.binary()),
         ("recorded", pa.string()),
@@ -52,10 +55,11 @@ class RowMaker:
         except CrowdError as error:
             raise BadInputError("zones_misfit", str(error)) from error
 
-    def row(self, frame: Frame, counted: Count) -> dict[str, Any]:
-        """The values of COLUMNS."""
-        seen = glance(frame.pixels)
-        layout, density, measures = Layout(), counted.density, Measures(counted.count, [], None)
+    def row(self, frame: Frame, counted: Estimate) -> dict[str, Any]:
+        """The values of COLUMNS. Zones and pictures need a `Count`."""
+        seen = glance(frame.pixels, reduction=frame.picture.shape[0] / len(frame.pixels))
+        layout, measures = Layout(), Measures(counted.count, [], None)
+        density = counted.density if isinstance(counted, Count) else np.empty((0, 0), np.float32)
         if entries := self._entries(frame.source):
             layout, meter = self._meter(entries, density.shape[1], density.shape[0])
             measures = meter.measure(density)
@@ -63,8 +67,12 @@ class RowMaker:
                 measures = replace(measures, count=counted.count)
             elif self._pictures_in:
                 density = meter.without_ignored(density)
+        kept = replace(counted, count=measures.count)
         row = {
             "count": round(measures.count, 3),
+            "count_low": kept.count_low and round(kept.count_low, 3),
+            "count_high": kept.count_high and round(kept.count_high, 3),
+            "scale": round(counted.scale, 4),
             "feed": seen.feed,
             "fingerprint": seen.fingerprint,
             "recorded": frame.recorded and frame.recorded.isoformat(),

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from crowd.feeds import FINGERPRINT_LENGTH, find_frozen
 from rayjobs.answers.columns import is_among, numbers, with_iso_times
-from rayjobs.answers.frame import FILE_COLUMNS, SPOT_COLUMNS
+from rayjobs.answers.frame import ESTIMATE_COLUMNS, FILE_COLUMNS, SPOT_COLUMNS
 from rayjobs.answers.selection import Window
 from rayjobs.answers.summary import (
     Outage,
@@ -109,7 +109,9 @@ def answer(rows: pa.Table, notes: Notes) -> Answers:
     """rows: with cameras, capture times and feeds."""
     used = [name for name in (*SPOT_COLUMNS, *FILE_COLUMNS) if rows[name].null_count < len(rows)]
     stored = json.dumps({"format": FORMAT, **asdict(notes)})
-    counts = rows.select([*_COUNT_COLUMNS, *_CONTEXT_COLUMNS, *used]).replace_schema_metadata({_NOTES_KEY: stored})
+    counts = rows.select([*_COUNT_COLUMNS, *_CONTEXT_COLUMNS, *ESTIMATE_COLUMNS, *used]).replace_schema_metadata(
+        {_NOTES_KEY: stored}
+    )
     zones = _zones(rows) if notes.zones else None
     periods: list[Period] = []
     summaries, outages, untested = [], [], 0

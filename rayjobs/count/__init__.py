@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from crowd.config import check_scale
 from crowd.engines import EngineName
 from crowd.saved import MODEL_NAMES
 from rayjobs.answers.cameras import Cameras
@@ -32,6 +33,7 @@ class CountJob:
     out: str | None = None  # Without it, nothing is kept.
     model: str = "fast"
     fps: float | str = 1.0  # Frames to count in each second of video, or "all".
+    scale: float | None = None  # Resize every picture by this much, in place of the model's own choice.
     engine: EngineName = "auto"
     workers: int | None = None  # Ray actors. By default, as many as the cluster holds.
     address: str | None = None
@@ -46,6 +48,7 @@ class CountJob:
 
     def __post_init__(self) -> None:
         sampling_rate(self.fps)
+        check_scale(self.scale, SettingsError)
         if self.workers is not None and self.workers < 1:
             raise SettingsError(f"workers must be at least 1, got {self.workers}")
         if (self.density or self.over) and self.out is None:
@@ -80,7 +83,7 @@ def count(job: CountJob, on_progress: OnProgress = ignore_progress) -> CountResu
         out=out,
         fps=sampling_rate(job.fps),
         columns=COLUMNS,
-        make_analyser=partial(CountAnalyser, saved, job.engine, cameras, out if job.density else None),
+        make_analyser=partial(CountAnalyser, saved, job.engine, job.scale, cameras, out if job.density else None),
         gpu=None if job.engine == "auto" else job.engine == "cuda",
     )
     in_window = WindowFilter(cameras, window)
@@ -117,4 +120,4 @@ def _measuring_settings(job: CountJob, cameras: Cameras) -> dict[str, Any]:
     """What the journal's rows depend on. The rest is applied on publishing, and a rerun may change it."""
     # A zones file may name a camera that only the pattern finds.
     zones = {"zones_sha256": cameras.plan.sha256, "pattern": job.pattern} if cameras.plan else {}
-    return {"density": job.density, **zones}
+    return {"density": job.density, "scale": job.scale, **zones}

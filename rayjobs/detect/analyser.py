@@ -15,6 +15,8 @@ MAX_CPU_LANES, GPU_LANES = 4, 2
 
 
 class DetectAnalyser:
+    enough_pixels: int | None = None
+
     batch = 1
 
     def __init__(self, saved: SavedDetector, threshold: float, machine: Machine) -> None:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from crowd.config import check_scale
 from crowd.engines import EngineName
 from crowd.saved import MODEL_NAMES, SavedModel
 from rayjobs.errors import SettingsError
@@ -29,10 +30,12 @@ class EvalJob:
     split: Split = "test"
     fold: int | None = None  # Score only this fold's test images, from 0.
     fold_order: str | None = None
+    scale: float | None = None  # As in `CountJob`.
     engine: EngineName = "auto"
     address: str | None = None
 
     def __post_init__(self) -> None:
+        check_scale(self.scale, SettingsError)
         if not self.data:
             raise SettingsError("data is required (--data)")
         if self.fold is not None and self.fold not in range(FOLDS):
@@ -55,16 +58,17 @@ def evaluate(
     data = [storage.absolute(folder) for folder in job.data]
     if out := job.out and storage.absolute(job.out):
         settings = {"model": saved.sha256, "data": data, "split": job.split, "fold": job.fold, "engine": job.engine}
-        claim_run(out, "eval", settings | {"fold_order": job.fold_order and storage.absolute(job.fold_order)})
+        fold_order = job.fold_order and storage.absolute(job.fold_order)
+        claim_run(out, "eval", settings | {"fold_order": fold_order, "scale": job.scale})
     if wants_ray(job.address):
         with ray_session(job.address) as cluster:
             from rayjobs.evaluate.distributed import score_on_ray
 
             for folder in data:
                 cluster.require_shared(folder, "the data")
-            evaluation = _collect(score_on_ray(saved, images, job.engine, cluster), images, on_progress)
+            evaluation = _collect(score_on_ray(saved, images, job.engine, job.scale, cluster), images, on_progress)
     else:
-        evaluation = score_images(saved, images, job.engine, on_progress=on_progress)
+        evaluation = score_images(saved, images, job.engine, on_progress=on_progress, scale=job.scale)
     if out:
         evaluation.write(out, job.model if job.model in MODEL_NAMES else storage.absolute(job.model))
     return evaluation
@@ -76,9 +80,10 @@ def score_images(
     engine: EngineName = "auto",
     threads: int | None = None,
     on_progress: OnProgress = ignore_progress,
+    scale: float | None = None,
 ) -> Evaluation:
     """In this process, on `threads` cores (default: all)."""
-    scorer = Scorer(saved, engine, threads)
+    scorer = Scorer(saved, engine, threads, scale)
     return _collect(((row, scorer.engine) for row in scorer.score_all(images)), images, on_progress)
 
 

@@ -18,21 +18,21 @@ RETRIES = 3
 
 
 class _ScoringActor:
-    def __init__(self, saved: SavedModel, engine: EngineName, threads: int) -> None:
-        self._scorer = Scorer(saved, engine, threads)
+    def __init__(self, saved: SavedModel, engine: EngineName, threads: int, scale: float | None) -> None:
+        self._scorer = Scorer(saved, engine, threads, scale)
 
     def score(self, images: Sequence[LabelledImage]) -> list[tuple[ImageRow, str]]:
         return [(row, self._scorer.engine) for row in self._scorer.score_all(images)]
 
 
 def score_on_ray(
-    saved: SavedModel, images: Sequence[LabelledImage], engine: EngineName, cluster: Cluster
+    saved: SavedModel, images: Sequence[LabelledImage], engine: EngineName, scale: float | None, cluster: Cluster
 ) -> Iterator[tuple[ImageRow, str]]:
     gpus = cluster.gpus if engine in ("auto", "cuda") else 0
     actors = max(1, min(gpus or cluster.cpus, math.ceil(len(images) / SHARD_IMAGES)))
     actor = ray.remote(num_cpus=1, num_gpus=min(gpus, 1), max_restarts=RETRIES, max_task_retries=RETRIES)(_ScoringActor)
     model = ray.put(saved)
-    pool = ActorPool([actor.remote(model, engine, 1) for _ in range(actors)])
+    pool = ActorPool([actor.remote(model, engine, 1, scale) for _ in range(actors)])
     shards = [images[start : start + SHARD_IMAGES] for start in range(0, len(images), SHARD_IMAGES)]
     try:
         for rows in pool.map_unordered(lambda worker, shard: worker.score.remote(shard), shards):

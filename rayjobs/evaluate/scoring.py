@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from crowd.counter import Counter
 from crowd.engines import EngineName
+from crowd.intervals import Estimate
 from crowd.metrics import ImageScore, count_in_region, region_mask, score_image
 from crowd.saved import SavedModel
 from rayjobs.errors import BadInputError
 from rayjobs.io import storage
-from rayjobs.io.images import decode_image
+from rayjobs.io.images import decode_photo
 from rayjobs.io.labels import LabelledImage
 from rayjobs.runtime import local_cpus
 
@@ -23,15 +24,18 @@ class ImageRow:
     scene: str | None
     score: ImageScore | None = None  # None if the image could not be read.
     low_count: float | None = None  # None if the model has no low-resolution branch.
+    estimate: Estimate | None = None  # Of the same region as `score`.
     status: str = "ok"
     error: str = ""
 
 
 class Scorer:
-    def __init__(self, saved: SavedModel, engine: EngineName = "auto", threads: int | None = None) -> None:
+    def __init__(
+        self, saved: SavedModel, engine: EngineName = "auto", threads: int | None = None, scale: float | None = None
+    ) -> None:
         threads = threads or local_cpus()
         self._lanes, self._config = min(threads, MOST_LANES), saved.config
-        self._counter = Counter(saved, engine, threads, self._lanes)
+        self._counter = Counter(saved, engine, threads, self._lanes, scale)
         self.engine = self._counter.engine.name
 
     def score_all(self, images: Iterable[LabelledImage]) -> Iterator[ImageRow]:
@@ -43,14 +47,15 @@ class Scorer:
 
     def _score(self, image: LabelledImage) -> ImageRow:
         try:
-            pixels = decode_image(storage.read_bytes(image.image))
+            picture, _ = decode_photo(storage.read_bytes(image.image), self._counter.enough_pixels)
         except BadInputError as error:
             return ImageRow(image.image, image.scene, status=error.status, error=error.cause)
         except OSError as error:
             return ImageRow(image.image, image.scene, status="unreadable", error=error.strerror or str(error))
-        region = None if image.roi is None else region_mask(image.roi, pixels.shape[:2])
-        counted = self._counter.count(pixels)
+        region = None if image.roi is None else region_mask(image.roi, (picture.shape[0], picture.shape[1]))
+        counted = self._counter.count(picture)
         score = score_image(counted.density, image.points, region)
         stride = self._config.low_stride
         low_count = counted.low_count if region is None else count_in_region(counted.low_density, stride, region)
-        return ImageRow(image.image, image.scene, score, low_count if self._config.has_low else None)
+        estimate = Estimate(score.count, counted.scale, counted.head_px, counted.width)
+        return ImageRow(image.image, image.scene, score, low_count if self._config.has_low else None, estimate)

@@ -17,10 +17,12 @@ from rayjobs.io.tables import write_csv
 
 FORMAT = 1
 _NUMBERS = ("count", "difference", "low_count", *(f"game_{level}" for level in range(1, GAME_LEVELS)))
+_ESTIMATES = ("count_low", "count_high", "scale")
 _IMAGES = pa.schema(
     [("image", pa.string()), ("scene", pa.string()), ("true_count", pa.int64())]
     + [(name, pa.float64()) for name in _NUMBERS]
     + [("status", pa.string()), ("error", pa.string())]
+    + [(name, pa.float64()) for name in _ESTIMATES]
 )
 
 
@@ -32,6 +34,12 @@ class SceneErrors:
 
 
 @dataclass(frozen=True)
+class Intervals:
+    coverage: float  # The share of the images whose true count is inside theirs.
+    mean_width: float  # In people.
+
+
+@dataclass(frozen=True)
 class Evaluation:
     rows: tuple[ImageRow, ...]
     engine: str
@@ -40,6 +48,7 @@ class Evaluation:
     game: tuple[float, ...]
     groups: tuple[CountGroup, ...]
     scenes: tuple[SceneErrors, ...]
+    intervals: Intervals | None  # None if the model has no calibration.
 
     @property
     def images(self) -> int:
@@ -62,6 +71,7 @@ class Evaluation:
             "engine": self.engine,
             **asdict(self.errors),
             "low": self.low_errors and asdict(self.low_errors),
+            "intervals": self.intervals and asdict(self.intervals),
             "game": self.game,
             "groups": [asdict(group) for group in self.groups],
             "scenes": [{"scene": one.scene, "images": one.images, **asdict(one.errors)} for one in self.scenes],
@@ -76,6 +86,9 @@ class Evaluation:
                 numbers = score.count, score.count - score.true_count, row.low_count, *score.game[1:]
                 record |= {name: value and round(value, 3) for name, value in zip(_NUMBERS, numbers, strict=True)}
                 record["true_count"] = score.true_count
+                record |= {
+                    name: (value := getattr(row.estimate, name, None)) and round(value, 3) for name in _ESTIMATES
+                }
             records.append(record)
         return pa.Table.from_pylist(records, _IMAGES)
 
@@ -90,6 +103,10 @@ class Evaluation:
         lines = [f"{_described(self.errors)} on {self.images} images ({self.engine})"]
         if self.low_errors:
             lines.append(f"Low-resolution branch: {_described(self.low_errors)}")
+        if found := self.intervals:
+            lines.append(
+                f"90% intervals hold {found.coverage:.1%} of the true counts; mean width {found.mean_width:.1f}"
+            )
         lines.append(", ".join(f"GAME({level}) {value:.2f}" for level, value in enumerate(self.game)))
         lines += ["", "group  images  mean true  mean count       MAE"]
         for number, group in enumerate(self.groups, start=1):
@@ -105,6 +122,20 @@ class Evaluation:
 
 def _described(errors: Errors) -> str:
     return f"MAE {errors.mae:.2f}, RMSE {errors.rmse:.2f}, bias {errors.bias:+.2f}"
+
+
+def _intervals(rows: Sequence[ImageRow]) -> Intervals | None:
+    bounds = [
+        (low, row.score.true_count, high)
+        for row in rows
+        if row.score and row.estimate
+        if (low := row.estimate.count_low) is not None and (high := row.estimate.count_high) is not None
+    ]
+    if not bounds:
+        return None
+    return Intervals(
+        fmean(low <= true <= high for low, true, high in bounds), fmean(high - low for low, _, high in bounds)
+    )
 
 
 def summarise(rows: Sequence[ImageRow], engine: str) -> Evaluation:
@@ -127,4 +158,5 @@ def summarise(rows: Sequence[ImageRow], engine: str) -> Evaluation:
             SceneErrors(scene, len(pairs), count_errors(*zip(*pairs, strict=True)))
             for scene, pairs in sorted(by_scene.items())
         ),
+        intervals=_intervals(rows),
     )

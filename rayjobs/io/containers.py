@@ -10,8 +10,8 @@ from typing import BinaryIO
 import av
 from av.container import InputContainer
 
+from crowd.images import MAX_PIXELS
 from rayjobs.errors import BadInputError
-from rayjobs.io.images import MAX_PIXELS
 
 EXTENSIONS = {
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv", ".mxf"),

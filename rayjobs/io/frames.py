@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import BinaryIO
 
 from crowd.images import Pixels
+from crowd.jpeg import Jpeg, Picture
 from rayjobs.errors import BadInputError, SettingsError
 from rayjobs.io import storage
 from rayjobs.io.containers import is_video
@@ -31,6 +32,11 @@ class Place:
 class Frame(Place):
     pixels: Pixels
     recorded: datetime | None = None  # When the file says that it starts. Naive if it names no time zone.
+    jpeg: Jpeg | None = None  # Only if the reader was told that fewer pixels would do. `pixels` may then be reduced.
+
+    @property
+    def picture(self) -> Picture:
+        return self.jpeg or self.pixels
 
 
 @dataclass(frozen=True)
@@ -107,10 +113,10 @@ def split_video(piece: Piece, fps: float | None, only: Collection[int] | None = 
         yield Piece(piece.entry, span=span, frames_in_file=len(sampled), recorded=timeline.recorded)
 
 
-def decode_piece(piece: Piece) -> Iterator[Frame | Failure]:
+def decode_piece(piece: Piece, enough_pixels: int | None = None) -> Iterator[Frame | Failure]:
     """The frames of a photo or a span. Raises `BadInputError` if the rest of them cannot be read."""
     if piece.span is None:
-        yield _photo(piece)
+        yield _photo(piece, enough_pixels)
         return
     with _open(piece) as file:
         for place, pixels in zip(piece.places(), decode_span(file, piece.span), strict=True):
@@ -120,12 +126,14 @@ def decode_piece(piece: Piece) -> Iterator[Frame | Failure]:
                 yield Frame(**vars(place), pixels=pixels, recorded=piece.recorded)
 
 
-def _photo(piece: Piece) -> Frame:
+def _photo(piece: Piece, enough_pixels: int | None) -> Frame:
     if piece.entry.size > MAX_IMAGE_BYTES:
         raise BadInputError("too_large", f"the image file has over {MAX_IMAGE_BYTES >> 30} GiB")
     with _open(piece) as file:
-        pixels, header = decode_photo(file)
-    frame = Frame(**vars(piece.places()[0]), pixels=pixels)
+        picture, header = decode_photo(file, enough_pixels)
+    pixels, jpeg = (picture.decoded, picture) if isinstance(picture, Jpeg) else (picture, None)
+    assert pixels is not None
+    frame = Frame(**vars(piece.places()[0]), pixels=pixels, jpeg=jpeg if enough_pixels else None)
     with suppress(ValueError):  # Cameras with no clock write zeros or blanks.
         return replace(frame, recorded=datetime.fromisoformat(header.taken or ""))
     return frame

@@ -1,21 +1,23 @@
 """Decodes photos. The content decides the format, so a PNG named `.jpg` is read."""
 
 import io
+import math
 import posixpath
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import IO, BinaryIO
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import BinaryIO
 
 import pillow_heif
 import simplejpeg
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from crowd.images import Pixels, exif_tags, to_pixels
+from crowd.images import MAX_PIXELS, Pixels, exif_tags, to_pixels
+from crowd.jpeg import Jpeg, Picture
+from crowd.scale import scaled_size
 from rayjobs.errors import BadInputError, StorageError
 
-MAX_PIXELS = 250_000_000
 MAX_IMAGE_BYTES = 2 << 30  # Above 250 megapixels of uncompressed 16-bit RGBA.
 EXTENSIONS = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".heic", ".heif", ".avif"}
 
@@ -41,24 +43,31 @@ def is_image(name: str) -> bool:
 
 def decode_image(data: bytes | BinaryIO) -> Pixels:
     """The upright pixels of a photo; of a file with several pages, the first."""
-    return decode_photo(data)[0]
+    picture, _ = decode_photo(data)
+    return picture.at_least(picture.shape) if isinstance(picture, Jpeg) else picture
 
 
-def decode_photo(data: bytes | BinaryIO) -> tuple[Pixels, ImageHeader]:
+def decode_photo(data: bytes | BinaryIO, enough_pixels: int | None = None) -> tuple[Picture, ImageHeader]:
+    """A sound JPEG comes with its bytes, and is decoded at a reduced size if that still has `enough_pixels`."""
     with _opened(data) as image:
         header = _header(image)
-        file = image.fp if image.format in ("JPEG", "MPO") else None
+        if image.format not in ("JPEG", "MPO") or image.fp is None:
+            return to_pixels(image), header
+        image.fp.seek(0)
+        jpeg = Jpeg(image.fp.read(), (header.height, header.width), header.orientation)
+        if image.mode in ("L", "RGB"):
+            share = math.sqrt(min(1, (enough_pixels or math.inf) / (header.height * header.width)))
+            with suppress(ValueError):  # Pillow is more forgiving.
+                return replace(jpeg, decoded=jpeg.at_least(scaled_size(jpeg.shape, share))), header
         pixels = to_pixels(image)
-        if file:
-            _check_jpeg_scan(file)
+        _check_jpeg_scan(jpeg.data)
         return pixels, header
 
 
-def _check_jpeg_scan(file: IO[bytes]) -> None:
+def _check_jpeg_scan(data: bytes) -> None:
     """Pillow paints the rest grey, without a word, when a camera has closed a half-sent JPEG with an end marker."""
-    file.seek(0)
     try:
-        simplejpeg.decode_jpeg(file.read(), "gray", min_height=1, min_width=1, strict=True)  # At 1/8 size.
+        simplejpeg.decode_jpeg(data, "gray", min_height=1, min_width=1, strict=True)  # At 1/8 size.
     except ValueError as complaint:  # Most are harmless, such as of padding between segments.
         if "premature end" in str(complaint).lower():
             raise OSError("image file is truncated: its picture data ends early") from complaint

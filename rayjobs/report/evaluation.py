@@ -28,6 +28,9 @@ def build(folder: Folder) -> Page:
         Tile("Mean true count", true.mean(), f"from {true.min():,.0f} to {true.max():,.0f}"),
         failed,
     ]
+    if found := metrics.get("intervals"):
+        note = f"% of true counts; {found['mean_width']:,.1f} people wide on average"
+        tiles.insert(3, Tile("90% intervals hold", 100 * found["coverage"], note))
     previews = Previews(folder, Notes(model=metrics.get("model")), folder.settings.get("model"))
 
     parts = {"All images": metrics, "Low-resolution branch": metrics["low"]}

@@ -57,7 +57,7 @@ class Previews:
         for name in filter(None, (self._notes.model, *(MODEL_NAMES if self._sha256 else ()))):
             with suppress(*_UNAVAILABLE):
                 if self._sha256 in (None, (saved := fetch_model(name)).sha256):
-                    return Counter(saved)
+                    return Counter(saved, scale=self._folder.settings.get("scale"))
         return None
 
     def of_frame(

@@ -45,7 +45,7 @@ class Reader(IsolatedProcess):
         except BadInputError:
             return [video]
 
-    def read(self, piece: Piece) -> Iterator[tuple[Piece, Frame | Failure]]:
+    def read(self, piece: Piece, enough_pixels: int | None = None) -> Iterator[tuple[Piece, Frame | Failure]]:
         """Each frame or failure, with the photo or span that it came from."""
         try:
             parts = self.spans(piece) if piece.needs_splitting else [piece]
@@ -53,13 +53,14 @@ class Reader(IsolatedProcess):
             yield replace(piece, frames_in_file=0), piece.failures(error)[0]
             return
         for part in parts:
-            yield from ((part, item) for item in self._decode(part))
+            yield from ((part, item) for item in self._decode(part, enough_pixels))
 
-    def _decode(self, piece: Piece) -> Iterator[Frame | Failure]:
+    def _decode(self, piece: Piece, enough_pixels: int | None) -> Iterator[Frame | Failure]:
         delivered = 0
         for is_last_try in (False, True):  # A first crash may be the machine's doing, such as a lack of memory.
             try:
-                for index, item in enumerate(self.run(decode_piece, piece, timeout_s=_timeout_s(piece))):
+                items = self.run(decode_piece, piece, enough_pixels, timeout_s=_timeout_s(piece))
+                for index, item in enumerate(items):
                     if index == delivered:
                         delivered += 1
                         yield item

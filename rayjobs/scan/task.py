@@ -14,6 +14,7 @@ class Analyser(Protocol):
 
     lanes: int  # How many threads may call it at once.
     batch: int  # How many frames it likes in a call.
+    enough_pixels: int | None  # If set, a JPEG may be decoded at reduced size, and comes with its bytes.
 
     def __call__(self, frames: Sequence[Frame]) -> Sequence[Mapping[str, Any]]:
         """The job's own columns for each frame. Raising `BadInputError` makes a frame an error row."""

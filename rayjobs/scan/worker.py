@@ -20,7 +20,7 @@ COMMIT_INTERVAL_S = 10.0
 REPORT_INTERVAL_S = 0.5
 FETCH_THREADS = 8
 MAX_DECODERS = 16
-MAX_BATCH_BYTES = 128 << 20
+MAX_BATCH_PIXELS = 1 << 26
 
 Reading = tuple[Piece, Frame | Failure]
 Row = dict[str, Any]
@@ -32,6 +32,10 @@ class Tally:
 
     work: float = 0.0
     statuses: Counter[str] = field(default_factory=Counter)
+
+
+def _pixels_in(batch: list[tuple[Piece, Frame]]) -> int:
+    return sum(frame.picture.shape[0] * frame.picture.shape[1] for _, frame in batch)
 
 
 class Worker:
@@ -57,7 +61,7 @@ class Worker:
         def decode(ready: Iterator[Piece]) -> Iterator[Reading]:
             reader = idle_readers.get()
             for piece in ready:
-                yield from reader.read(piece)
+                yield from reader.read(piece, self._analyser.enough_pixels)
 
         fetched = fan_out(prefetch, self._split_long_videos(pieces), FETCH_THREADS, stopped)
         readings = fan_out(decode, fetched, len(self._readers), stopped)
@@ -104,7 +108,7 @@ class Worker:
                 continue
             batch.append((piece, item))
             del item
-            if len(batch) >= self._analyser.batch or sum(frame.pixels.nbytes for _, frame in batch) > MAX_BATCH_BYTES:
+            if len(batch) >= self._analyser.batch or _pixels_in(batch) > MAX_BATCH_PIXELS:
                 yield from self._rows(batch)
                 batch = []
         yield from self._rows(batch) if batch else []
@@ -117,7 +121,7 @@ class Worker:
                 return [row for reading in batch for row in self._rows([reading])]
             results = [{"status": error.status, "error": error.cause}]
         return [
-            (piece, self._row(piece, frame, width=frame.pixels.shape[1], height=frame.pixels.shape[0], **columns))
+            (piece, self._row(piece, frame, width=frame.picture.shape[1], height=frame.picture.shape[0], **columns))
             for (piece, frame), columns in zip(batch, results, strict=True)
         ]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from crowd.config import Architecture, Branches, LowStride, Output
+from crowd.config import Architecture, Branches, LowStride, Output, check_scale
 from crowd.errors import CrowdError
 from crowd.training.recipe import Recipe
 from rayjobs.errors import SettingsError
@@ -33,6 +33,7 @@ class TrainJob(Recipe):
     # A network setting left at None follows `init`, or else is the full `fast` network's.
     model: Architecture | None = None
     stages: int | None = None
+    scale: float | None = None  # A fixed working scale, for training and for counting with the result.
     low_stride: LowStride | None = None
     branches: Branches | None = None
     share_features: bool | None = None
@@ -40,6 +41,7 @@ class TrainJob(Recipe):
     output: Output | None = None
     init: str | None = None  # A trained model to start from: a name, a run folder or a file.
     trunk: str = "imagenet"  # Without `init`: "imagenet", "random", or a safetensors file of the trunk.
+    teacher: str | None = None  # A trained model whose maps are learnt beside the labels.
 
     steps: int | None = None  # For each stage.
     minutes: float | None = None  # For the whole job.
@@ -58,6 +60,7 @@ class TrainJob(Recipe):
     def __post_init__(self) -> None:
         try:
             super().__post_init__()
+            check_scale(self.scale)
             counts = ("stages", "steps", "minutes", "validation", "validations", "workers", "threads")
             self.require("finite and above 0", lambda value: 0 < value < math.inf, *counts)
             self.require("at least 0", lambda value: value >= 0, "cache_gb", "checkpoint_seconds", "retries")

@@ -6,12 +6,15 @@ import pickle
 from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from crowd.training.crops import Batch, Crop, Example, canvas_for, collate, cut, plan_step
+from crowd.scale import first_scale
+from crowd.training.crops import Batch, Crop, Example, Source, canvas_for, collate, cut, epoch_visits, plan_step
 from crowd.training.recipe import Recipe
+from crowd.training.sizes import head_octaves, spacings_px, training_scale
 from rayjobs.errors import BadInputError, JobError
 from rayjobs.io import storage
 from rayjobs.io.images import decode_image
@@ -34,24 +37,41 @@ def read_example(image: LabelledImage) -> Example:
         raise JobError(f"{image.image} has gone since training began: put it back and run the same command") from error
 
 
+def _own_scale(image: LabelledImage) -> float:
+    size_hw = image.size[::-1]
+    return 1.0 if first_scale(size_hw) == 1 else training_scale(size_hw, spacings_px(image.points))
+
+
 class BatchCutter:
-    """Maps a step to the crops of worker `rank` out of `workers`. It reads only the images that those crops need."""
+    """Maps a step to the crops of worker `rank` out of `workers`. It reads only the images that those crops need.
+
+    `scale` is the model's fixed working scale, or None if it chooses one for each picture.
+    """
 
     def __init__(
-        self, images: Sequence[LabelledImage], recipe: Recipe, rank: int = 0, workers: int = 1, cache: bool = True
+        self,
+        images: Sequence[LabelledImage],
+        recipe: Recipe,
+        scale: float | None,
+        rank: int = 0,
+        workers: int = 1,
+        cache: bool = True,
     ) -> None:
         self._images, self._recipe, self._share = images, recipe, slice(rank, None, workers)
-        self._sizes_wh = [image.size for image in images]
+        self._sources = [Source(image.size, scale or _own_scale(image)) for image in images]
+        self._visits = epoch_visits(recipe, [len(image.points) for image in images])
         self._decoded: dict[int, Example] | None = {} if cache else None
 
     def _cut(self, crop: Crop) -> Example:
         decoded = {} if self._decoded is None else self._decoded
         if crop.image not in decoded:
-            decoded[crop.image] = read_example(self._images[crop.image])
+            example = read_example(self._images[crop.image])
+            octaves = head_octaves(spacings_px(example.heads_xy), self._sources[crop.image].scale)
+            decoded[crop.image] = replace(example, octaves=octaves)
         return cut(decoded[crop.image], crop)
 
     def __call__(self, stage: int, step: int) -> Loaded:
-        crops = plan_step(self._recipe, self._sizes_wh, stage, step)
+        crops = plan_step(self._recipe, self._sources, self._visits, stage, step)
         examples, warnings = [], []
         for crop in crops[self._share]:
             try:

@@ -7,7 +7,7 @@ from crowd.saved import MODEL_NAMES
 from rayjobs.io import storage
 
 # The settings that hold a location, each with the values that are names instead.
-_NAMES = {"init": MODEL_NAMES, "trunk": ("imagenet", "random"), "fold_order": ()}
+_NAMES = {"init": MODEL_NAMES, "teacher": MODEL_NAMES, "trunk": ("imagenet", "random"), "fold_order": ()}
 
 
 def located(settings: Mapping[str, Any]) -> list[str]:

@@ -8,14 +8,17 @@ from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from crowd.errors import CrowdError
+from crowd.errors import CrowdError, NotFiniteError
+from crowd.intervals import calibrated_width
+from crowd.metrics import count_errors
 from crowd.networks import load_network, save_network
 from crowd.saved import SavedModel
 from crowd.training.learner import Learner
 from crowd.training.memory import keep_freed_memory
 from crowd.training.starts import start_stage
-from crowd.training.validation import branch_counts, ignores_its_input
+from crowd.training.validation import branch_counts, counter_of, ignores_its_input
 from rayjobs.errors import BadInputError, JobError
 from rayjobs.io import storage
 from rayjobs.progress import Progress
@@ -41,7 +44,7 @@ def run_stages(plan: Plan, team: Team, listener: Listener) -> TrainResult:
     keep_freed_memory()
     torch.backends.cudnn.benchmark = plan.job.crop is None or plan.job.crop > 1  # It tunes anew for each shape.
     files = RunFiles(plan.job.out)
-    cutter = BatchCutter(plan.training, plan.job, team.rank, team.size, cache=not plan.stream)
+    cutter = BatchCutter(plan.training, plan.job, plan.config.fixed_scale, team.rank, team.size, cache=not plan.stream)
     results = files.finished_stages()
     for stage in range(len(results) + 1, plan.config.stages + 1):
         run = _StageRun(plan, team, listener, files, stage)
@@ -62,7 +65,8 @@ class _StageRun:
         start = start_stage(plan.config, self.job.seed, finished, load_network(plan.origin), bool(self.job.init))
         self.warm = start.warm
         self.state, saved = files.load_checkpoint(stage)
-        self.learner = Learner(start, self.job, team.device, team.distribute)
+        teacher = load_network(plan.teacher) if plan.teacher else None
+        self.learner = Learner(start, self.job, team.device, team.distribute, teacher)
         if saved:
             self.learner.restore(saved)
         self.budget = self._budget()
@@ -174,41 +178,48 @@ class _StageRun:
         self._validate(mark)
         return True
 
-    def _errors(self, share: slice) -> list[float]:
-        """Over some validation images: their number, then the sums of |error|, error² and the low branch's |error|."""
-        sums = np.zeros(4)
-        for image in self.plan.validation[share]:
-            try:
-                people, low, high = branch_counts(self.learner.averaged, read_example(image), self.learner.bf16)
-            except BadInputError as error:
-                self.listener.warn(str(error))
-                continue
-            sums += (1, abs(high - people), (high - people) ** 2, abs(low - people))
-        return sums.tolist()
+    def _counts(self, share: slice) -> NDArray[np.float64]:
+        """For each validation image: the true count, both branches' and the spread. Zeros unless it is in `share`."""
+        images = self.plan.validation
+        rows = np.zeros((len(images), 4))
+        with counter_of(self.learner.averaged, self.learner.bf16) as counter:
+            for row, image in zip(rows[share], images[share], strict=True):
+                try:
+                    people, low, high = branch_counts(counter, read_example(image), self.plan.config.low_stride)
+                    row[:] = people, low, high.count, high.spread
+                except BadInputError as error:
+                    self.listener.warn(str(error))
+                except NotFiniteError:
+                    row[:] = math.nan  # The other workers must hear of it too.
+        return rows
 
     def _time_validation(self, budget: Budget) -> None:
         started, images = time.monotonic(), self.plan.validation
-        self._errors(slice(1))
+        self._counts(slice(1))
         areas = [width * height for width, height in (image.size for image in images)]
         budget.validation_seconds = (time.monotonic() - started) * sum(areas) / areas[0] / self.team.size
 
     def _validate(self, mark: int) -> None:
         state, team, started = self.state, self.team, time.monotonic()
-        images, absolute, squared, low = team.total(self._errors(slice(team.rank, None, team.size)))
-        if not images:
+        rows = np.reshape(team.total(self._counts(slice(team.rank, None, team.size)).ravel().tolist()), (-1, 4))
+        people, low, high, spread = rows[rows[:, 3] != 0].T
+        if not len(people):
             raise JobError(f"no validation image can be decoded, such as {self.plan.validation[0].image}")
-        if not math.isfinite(absolute):
+        if not np.isfinite(rows).all():
             raise self._diverged("the network's counts are not finite")
         if mark and team.agree(team.leads and self._predicts_a_constant())[0]:
             raise self._diverged("the network predicts a constant, whatever the picture")
         if self.budget:
             self.budget.validation_seconds = time.monotonic() - started
         self._tick()
-        scores = (absolute / images, math.sqrt(squared / images), low / images)
+        errors = count_errors(high, people)
+        scores = (errors.mae, errors.rmse, count_errors(low, people).mae)
         validation = Validation(state.stage, mark, self.learner.steps, state.progress, state.seconds, *scores)
         self._row().update(zip(("val_mae", "val_rmse", "val_low_mae"), scores, strict=True))
         if state.best is None or validation.mae < state.best.mae:
-            state.best, state.best_model = validation, save_network(self.learner.averaged, self.learner.config)
+            # Any interval holds an empty picture, so those would make the others' too narrow.
+            width = calibrated_width((np.abs(high - people) / spread)[(people > 0) | (not people.any())].tolist())
+            state.best, state.best_model = validation, save_network(self.learner.averaged, self.learner.config, width)
             self._best_is_published = False
         wants_to_stop = team.agree(team.leads and bool(self.listener.validated(validation)))[0]
         self.stopped = bool(wants_to_stop)

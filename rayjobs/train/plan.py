@@ -23,17 +23,18 @@ from rayjobs.train.files import RunFiles
 from rayjobs.train.job import TrainJob
 
 TRUNKS: dict[Architecture, str] = {
-    "fast": "timm/resnet18.a1_in1k",
-    "best": "timm/resnet34.a1_in1k",
+    "fast": "timm/mobilenetv4_conv_small.e2400_r224_in1k",
+    "best": "timm/convnext_tiny.fb_in22k_ft_in1k",
     "paper": "timm/vgg16.tv_in1k",
 }
 FRESH_STEPS = 15_000
 WARM_STEPS = 1_000
+FAR_SHARE = 0.1
 MOST_VALIDATION_IMAGES = 200  # When given as a share.
 # Kept back from a budget in minutes for what follows the last step: seconds, and at most this share of the budget.
 SAVING_RESERVE = (4.0, 0.1)
 CALIBRATION_RESERVE = (20.0, 0.07)
-ABLATIONS = ("stages", "low_stride", "branches", "share_features", "share_prediction", "output")
+NETWORK_SETTINGS = ("stages", "scale", "low_stride", "branches", "share_features", "share_prediction", "output")
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Plan:
     validation: tuple[LabelledImage, ...]
     deadline: float | None  # When the last stage must be over, in seconds since the epoch.
     ends_at: float | None  # When the whole job must be.
+    teacher: SavedModel | None = None
     stream: bool = False
 
     def exceeds_cache(self, workers: int) -> bool:
@@ -88,7 +90,7 @@ def _network_config(job: TrainJob, init: SavedModel | None) -> ModelConfig:
     base = init.config if init else ModelConfig(architecture=job.model or "fast")
     if job.model and job.model != base.architecture:
         raise SettingsError(f"{job.init} is a `{base.architecture}` model, so it cannot start a `{job.model}` one")
-    config = replace(base, **{name: getattr(job, name) for name in ABLATIONS if getattr(job, name) is not None})
+    config = replace(base, **{name: getattr(job, name) for name in NETWORK_SETTINGS if getattr(job, name) is not None})
     if not ((config.has_low and job.lambda_l) or (config.has_high and job.lambda_h)):
         raise SettingsError(f"the {config.branches} branch is the only one, and its lambda is 0")
     return config
@@ -124,6 +126,9 @@ def make_plan(job: TrainJob, images: Sequence[LabelledImage], ends_at: float | N
     job = replace(job, out=storage.absolute(job.out), steps=steps)
     init = fetch_model(job.init) if job.init else None
     config = _network_config(job, init)
+    teacher = fetch_model(job.teacher) if job.teacher else None
+    if job.far_share is None:
+        job = replace(job, far_share=0.0 if config.fixed_scale else FAR_SHARE)
     training, validation = hold_out(images, job.validation)
     origin = init
     if origin is None:
@@ -132,6 +137,7 @@ def make_plan(job: TrainJob, images: Sequence[LabelledImage], ends_at: float | N
     files = RunFiles(job.out)
     network = {name: value for name, value in asdict(config).items() if name != "stages"}
     start = {"init": init.sha256} if init else {"trunk": job.trunk}
+    start |= {"teacher": teacher.sha256} if teacher else {}
     data = {"data": fingerprint(images), "validation": len(validation), "validations": job.validations}
     claim_run(job.out, "train", {**network, **start, **data, **job.recipe_settings()})
     if (begun := files.stages_begun()) > config.stages:
@@ -141,4 +147,4 @@ def make_plan(job: TrainJob, images: Sequence[LabelledImage], ends_at: float | N
         claim_run(files.stage_folder(stage), "train (a stage)", {"steps": steps})
     files.write_config(replace(job, stages=config.stages))
     files.write_held_out(validation)
-    return Plan(job, config, origin, training, validation, _last_step_deadline(job, ends_at), ends_at)
+    return Plan(job, config, origin, training, validation, _last_step_deadline(job, ends_at), ends_at, teacher)

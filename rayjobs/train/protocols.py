@@ -33,7 +33,7 @@ CROPS: dict[Protocol, float] = {"shanghaitech": 1 / 3, "ucf_cc_50": 1 / 3, "worl
 def run_protocol(job: TrainJob, protocol: Protocol, ends_at: float | None, listener: Listener) -> TrainResult:
     if protocol == "worldexpo" and not job.init:
         raise SettingsError("the worldexpo protocol starts from a model trained on ShanghaiTech Part A: give --init")
-    job = replace(job, out=storage.absolute(job.out), crop=job.crop or CROPS[protocol])
+    job = replace(job, out=storage.absolute(job.out), crop=job.crop or CROPS[protocol], scale=job.scale or 1.0)
     result = (_five_folds if protocol == "ucf_cc_50" else _train_then_test)(job, ends_at, listener)
     if result.scores:
         write_csv(storage.join(job.out, "scores.csv"), pa.Table.from_pylist([asdict(score) for score in result.scores]))

@@ -29,7 +29,7 @@ LEAST_SHARE = 0.5  # With less of its time left than this, a trial is not begun.
 class Study:
     def __init__(self, job: TuneJob) -> None:
         self.job, self.out = job, storage.absolute(job.out)
-        self.defaults = replace(job.training(), **portable({"init": job.init, "trunk": job.trunk}))
+        self.defaults = replace(job.training(), **portable({"init": job.init, "teacher": job.teacher, "trunk": job.trunk}))
         self.defaults = replace(self.defaults, data=tuple(map(storage.absolute, job.data)))
         self.space = read_space(job.space, self.defaults) if job.space else default_space(self.defaults)
         if job.seeds and self.space.seeds:
@@ -85,6 +85,7 @@ class Study:
         """Record the study in its folder, or take up the one that is there."""
         settings = {name: value for name, value in asdict(self.defaults).items() if name not in UNSWEPT}
         settings |= {"init": self._init and self._init.sha256, "data": data_fingerprint}
+        settings |= {"teacher": self.job.teacher and fetch_model(self.job.teacher).sha256}
         settings |= {"validation": self.job.validation, "validations": self.job.validations}
         space = {"space": asdict(self.space) | {"seeds": self.seeds}, "timed": self._is_timed}
         claim_run(self.out, "tune", settings | space)
@@ -140,7 +141,7 @@ class Study:
         return settings
 
     def _copy(self, name: str, location: str) -> str:
-        data = fetch_model(location).data if name == "init" else storage.read_bytes(location)
+        data = fetch_model(location).data if name in ("init", "teacher") else storage.read_bytes(location)
         copy = storage.join(self.out, "starts", f"{hashlib.sha256(data).hexdigest()[:16]}.safetensors")
         storage.write_bytes(copy, data)
         return copy

@@ -10,12 +10,13 @@ from PIL import Image
 
 import crowd
 from crowd.config import ModelConfig
-from crowd.counter import Counter, Tiling
+from crowd.counter import Counter
 from crowd.engines import calibrate as calibration
 from crowd.engines.compiled import runs_int8_exactly
 from crowd.errors import CrowdError
 from crowd.networks import build, load_network, save_network
 from crowd.saved import SavedModel, shipped
+from crowd.tiling import Tiling
 from crowd.training.starts import start_stage
 
 REFERENCE_COUNTS = {"A": [246.89, 1278.59, 398.12], "B": [22.74, 47.58, 57.65]}
@@ -66,11 +67,11 @@ def test_seams_do_not_change_the_count(shared_data):
 
 @given(st.integers(1, 3000), st.integers(1, 3000))
 def test_tiles_keep_each_pixel_once_and_stay_small(height, width):
-    tiling, kept = Tiling(512 * 512, 80), np.zeros((height, width), np.uint8)
+    tiling, kept = Tiling(512 * 512, 96), np.zeros((height, width), np.uint8)
     for tile in tiling.tiles(height, width):
         kept[tile.kept] += 1
-        assert kept[tile.seen].size <= 1.1 * tiling.max_pixels
-        assert tile.seen[0].start % 16 == tile.seen[1].start % 16 == 0
+        assert kept[tile.seen].size <= 1.15 * tiling.max_pixels
+        assert tile.seen[0].start % 32 == tile.seen[1].start % 32 == 0
     assert (kept == 1).all()
 
 
@@ -97,7 +98,7 @@ def test_a_stage_that_is_still_a_copy_of_the_one_before_runs_in_int8():
     network = start_stage(first.config, 0, first, first, trained=True).network
     saved, image = save_network(network, network.config), noise(96, 96)
     ranges, (exact,) = calibration.measure_ranges(saved, [image])
-    counter = Counter(SavedModel.pack(saved.config, saved.arrays(), ranges), "openvino-int8")
+    counter = Counter(saved.with_ranges(ranges), "openvino-int8", scale=1)
     assert counter.count(image).count == pytest.approx(exact, rel=0.1, abs=0.1)
 
 

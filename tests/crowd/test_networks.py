@@ -1,30 +1,28 @@
-import runpy
-
 import pytest
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
 
 from crowd.config import ModelConfig
 from crowd.errors import CrowdError
 from crowd.networks import build, load_network, save_network
+from crowd.networks.trunks import MobileNet
 from crowd.saved import SavedModel
 
-IMAGES = torch.randn(1, 3, 32, 48, generator=torch.Generator().manual_seed(0))
+IMAGES = torch.randn(1, 3, 32, 64, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize(("architecture", "parameters"), [("paper", 7_943_230), ("fast", 3_505_234)])
+@pytest.mark.parametrize(("architecture", "parameters"), [("paper", 7_943_230), ("fast", 1_989_717)])
 def test_parameter_counts(architecture, parameters):
     assert sum(weight.numel() for weight in build(ModelConfig(architecture=architecture)).parameters()) == parameters
 
 
-def test_fast_is_the_starter_network(shared_data):
-    starter = shared_data.parent / "starter"
-    weights = load_file(starter / "fast.safetensors")
-    reference, network = runpy.run_path(str(starter / "network.py"))["Fast"]().eval(), build(ModelConfig()).eval()
-    reference.load_state_dict(weights)
-    network.stages[0].load_state_dict(weights)
-    torch.testing.assert_close(network(IMAGES), reference(IMAGES))
+def test_the_fast_trunk_is_timms_mobilenet():
+    import timm
+
+    reference, trunk = timm.create_model("mobilenetv4_conv_small").eval(), MobileNet(deep=True).eval()
+    assert not trunk.load_state_dict(reference.state_dict(), strict=False).missing_keys
+    expected = reference.blocks[:4](reference.bn1(reference.conv_stem(IMAGES)))
+    torch.testing.assert_close(trunk(IMAGES)[-1], expected, atol=0, rtol=1e-5)
 
 
 def test_paper_head_equals_the_papers_order_of_layers():
@@ -37,15 +35,15 @@ def test_paper_head_equals_the_papers_order_of_layers():
 @pytest.mark.parametrize("architecture", ["fast", "paper"])
 @pytest.mark.parametrize("low_stride", [8, 2, 1])
 def test_low_resolutions(architecture, low_stride):
-    low, high = build(ModelConfig(architecture=architecture, low_stride=low_stride))(IMAGES)
-    assert (low.shape, high.shape) == ((1, 1, 32 // low_stride, 48 // low_stride), (1, 1, 32, 48))
+    maps = build(ModelConfig(architecture=architecture, low_stride=low_stride))(IMAGES)
+    assert (maps.low.shape, maps.high.shape) == ((1, 1, 32 // low_stride, 64 // low_stride), (1, 1, 32, 64))
 
 
 @pytest.mark.parametrize("architecture", ["fast", "paper", "best"])
 @pytest.mark.parametrize(("branches", "absent"), [("low", "hr_"), ("high", "lr_")])
 def test_a_lone_branch_answers_for_both_with_one_count(architecture, branches, absent):
     network = build(ModelConfig(architecture=architecture, branches=branches))
-    low, high = network(IMAGES)
+    low, high, _ = network(IMAGES)
     assert not any(absent in name for name in network.state_dict())
     torch.testing.assert_close(low.mean(), high.mean())
 
@@ -69,7 +67,9 @@ def test_a_stage_sees_every_earlier_map_as_a_fixed_input(architecture):
     for stage in network.stages:
         stage.register_forward_hook(lambda _, given, made: (inputs.append(given[1]), outputs.append(made))[1])
     network(IMAGES)[1].sum().backward()
-    expected = [torch.cat([low, F.avg_pool2d(high, 4)], 1) for low, high in outputs[:2]]
+    expected = [
+        torch.cat([low, F.avg_pool2d(high, 4)], 1) for low, high in ((maps.low, maps.high) for maps in outputs[:2])
+    ]
     torch.testing.assert_close(inputs[2], expected)
     assert [next(stage.parameters()).grad is not None for stage in network.stages] == [False, False, True]
 
@@ -86,7 +86,7 @@ def test_weights_of_another_network_are_refused():
         load_network(SavedModel.pack(ModelConfig(), arrays))
 
 
-@pytest.mark.parametrize("wrong", [{"stages": 0}, {"low_stride": 3}, {"architecture": "huge"}], ids=str)
+@pytest.mark.parametrize("wrong", [{"stages": 0}, {"scale": 0}, {"low_stride": 3}, {"architecture": "huge"}], ids=str)
 def test_bad_configs_name_the_field(wrong):
     with pytest.raises(CrowdError, match=next(iter(wrong))):
         ModelConfig(**wrong)

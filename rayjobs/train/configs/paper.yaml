@@ -13,6 +13,8 @@ crop: 0.3333333333333333
 overhang: 0
 scale_min: 1
 scale_max: 1
+stretch: 0
+blur: 0
 flip: false
 colour_jitter: 0
 grey: 0

@@ -1,0 +1,42 @@
+"""A count with its 90% interval.
+
+How an error grows with the count and with the picture's difficulty is fixed here. How large it is for a model is one
+number, `width`, which is measured on images that the model was not trained on.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+COVERAGE = 0.9
+ENOUGH_FOR_A_QUANTILE = 30
+
+
+@dataclass(frozen=True)
+class Estimate:
+    count: float
+    scale: float  # By which the picture was resized for the network.
+    head_px: float  # The typical head's size at that scale.
+    width: float | None  # None if the model has no calibration.
+
+    @property
+    def spread(self) -> float:
+        """What errors are in proportion to."""
+        return (self.count + 1) ** 0.75
+
+    @property
+    def count_low(self) -> float | None:
+        return None if self.width is None else max(0.0, self.count - self.width * self.spread)
+
+    @property
+    def count_high(self) -> float | None:
+        return None if self.width is None else self.count + self.width * self.spread
+
+
+def calibrated_width(errors: Sequence[float]) -> float:
+    """The width that holds 90% of new images, from held-out images' |count - true count| / spread."""
+    number = len(errors)
+    if number >= ENOUGH_FOR_A_QUANTILE:  # Split conformal prediction.
+        return sorted(errors)[math.ceil(COVERAGE * (number + 1)) - 1]
+    # Exact for exponentially distributed errors, and wider the fewer there are.
+    return sum(errors) * ((1 - COVERAGE) ** (-1 / number) - 1)
