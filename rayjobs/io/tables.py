@@ -1,5 +1,7 @@
 """Result tables as Parquet and CSV, each published in one write."""
 
+import io
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -10,15 +12,18 @@ from rayjobs.io import storage
 
 
 def write_parquet(location: str, table: pa.Table) -> None:
-    sink = pa.BufferOutputStream()
+    sink = io.BytesIO()  # It grows in place, whereas Arrow's own buffer is copied at each doubling.
     pq.write_table(table, sink, compression="zstd", row_group_size=1 << 17)
-    storage.write_bytes(location, memoryview(sink.getvalue()))
+    storage.write_bytes(location, sink.getbuffer())
 
 
 def read_parquet(location: str, columns: list[str] | None = None) -> pa.Table:
-    data = storage.read_bytes(location)
+    return parse_parquet(storage.read_bytes(location), location, columns)
+
+
+def parse_parquet(data: bytes, location: str, columns: list[str] | None = None) -> pa.Table:
     try:
-        return pq.ParquetFile(pa.BufferReader(data)).read(columns)
+        return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
     except (pa.ArrowException, OSError) as error:
         raise JobError(f"{location} is not a readable Parquet file: {error}") from error
 
@@ -26,10 +31,10 @@ def read_parquet(location: str, columns: list[str] | None = None) -> pa.Table:
 def write_csv(location: str, table: pa.Table) -> None:
     """Write UTF-8 CSV. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     inert = pa.table([_inert(column) for column in table.columns], names=table.column_names)
-    sink = pa.BufferOutputStream()
+    sink = io.BytesIO()
     sink.write(",".join(table.column_names).encode() + b"\n")  # Arrow would quote every name.
     pyarrow.csv.write_csv(inert, sink, pyarrow.csv.WriteOptions(include_header=False))
-    storage.write_bytes(location, memoryview(sink.getvalue()))
+    storage.write_bytes(location, sink.getbuffer())
 
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:

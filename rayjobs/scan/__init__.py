@@ -104,6 +104,7 @@ def scan(
     done = journal.read_done(task.out)
     backlog = _Backlog(chain([first] if first else [], entries), done)
     run_number = done.runs + 1
+    del done  # The backlog lets go of it when the listing ends, before the rows need the memory.
     has_work = backlog.exceeds(0)
     use_ray = has_work and (wants_ray(address) or bool(workers) or backlog.exceeds(_work_worth_ray(task)))
     tallies = (

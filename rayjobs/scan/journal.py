@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from numpy.typing import NDArray
 from rayjobs.io import storage
 from rayjobs.io.frames import Piece, source_name
 from rayjobs.io.storage import Entry
-from rayjobs.io.tables import read_parquet, write_parquet
+from rayjobs.io.tables import parse_parquet, write_parquet
 
 PLACE = [("source", pa.string()), ("frame", pa.int64()), ("time_s", pa.float64())]
 SIZE = [("width", pa.int64()), ("height", pa.int64())]
@@ -53,14 +52,16 @@ def _read_parts(out: str, schema: pa.Schema) -> tuple[list[str], pa.Table]:
         parts = [part for part in parts if part.endswith(".parquet") and "/." not in part[len(out) :]]
         try:
             with ThreadPoolExecutor(16) as pool:
-                tables = list(pool.map(partial(read_parquet, columns=schema.names), parts))
+                # Arrow keeps what a thread has freed for that thread, so the others only fetch.
+                fetched = zip(parts, pool.map(storage.read_bytes, parts), strict=True)
+                tables = [parse_parquet(data, part, schema.names) for part, data in fetched]
         except FileNotFoundError:
             continue  # Another run has just merged it into a new part.
         return parts, pa.concat_tables([schema.empty_table(), *tables], promote_options="default")
 
 
-def _settle(table: pa.Table) -> tuple[pa.Table, NDArray[np.int64]]:
-    """One row a frame, sorted, and for each the number of its file."""
+def _settle(table: pa.Table) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """The index of one row a frame, sorted, and for each the number of its file."""
     files = pc.rank(table["source"], tiebreaker="dense").to_numpy().astype(np.int64)
     versions = pc.rank(table["version"], tiebreaker="dense").to_numpy()
     frames, runs = table["frame"].to_numpy(), table["run"].to_numpy()
@@ -70,7 +71,7 @@ def _settle(table: pa.Table) -> tuple[pa.Table, NDArray[np.int64]]:
     order = np.lexsort((~_is_ok(table), -runs, frames, files))
     order = order[versions[order] == latest_version[files[order]]]
     order = order[(np.diff(files[order], prepend=-1) != 0) | (np.diff(frames[order], prepend=-1) != 0)]
-    return table.take(order), files[order]
+    return order, files[order]
 
 
 def _is_ok(table: pa.Table) -> NDArray[np.bool_]:
@@ -91,27 +92,38 @@ class Done:
 
 
 def read_done(out: str) -> Done:
-    table, files = _settle(_read_parts(out, _schema(pa.schema([])))[1])
-    runs = pc.max(table["run"]).as_py() or 0
-    is_ok = _is_ok(table)
-    table, files = table.filter(is_ok), files[is_ok]
+    table = _read_parts(out, _schema(pa.schema([])))[1]
+    order, files = _settle(table)
+    done = Done(set(), {}, pc.max(table["run"]).as_py() or 0)
+    is_ok = _is_ok(table)[order]
+    order, files = order[is_ok], files[is_ok]
     _, starts, counts = np.unique(files, return_index=True, return_counts=True)
-    frames = table["frame"].to_numpy()
-    done = Done(set(), {}, runs)
-    firsts = table.select(["source", "version", "frames_in_file"]).take(starts)
-    rows = (row for batch in firsts.to_batches(1 << 14) for row in zip(*batch.to_pydict().values(), strict=True))
-    for (source, version, expected), start, count in zip(rows, starts, counts, strict=True):
-        if count == expected:
-            done.whole.add(hash((source, version)))
-        else:
-            done.in_part[hash((source, version))] = frozenset(frames[start : start + count].tolist())
+    frames, firsts = table["frame"].to_numpy()[order], order[starts]
+    batches = table.select(["source", "version"]).to_batches(1 << 14)
+    names = (name for batch in batches for name in zip(*batch.to_pydict().values(), strict=True))
+    keys = np.fromiter(map(hash, names), np.int64, len(table))[firsts]
+    is_whole = counts == table["frames_in_file"].to_numpy()[firsts]
+    del table, batches
+    pa.default_memory_pool().release_unused()
+    done.whole.update(keys[is_whole].tolist())
+    for key, start, count in zip(keys[~is_whole].tolist(), starts[~is_whole], counts[~is_whole], strict=True):
+        done.in_part[key] = frozenset(frames[start : start + count].tolist())
     return done
 
 
 def read_rows(out: str, columns: pa.Schema) -> pa.Table:
     """The settled rows with their bookkeeping. Merges the parts when they have become many."""
     parts, table = _read_parts(out, _schema(columns))
-    table = _settle(table)[0]
+    order = _settle(table)[0]
+    # A column at a time, and joined before it is sorted: `table.take` would hold the whole table three times.
+    schema, arrays = table.schema, table.columns
+    del table
+    for index in range(len(arrays)):
+        pa.default_memory_pool().release_unused()
+        arrays[index] = arrays[index].combine_chunks()
+        pa.default_memory_pool().release_unused()
+        arrays[index] = arrays[index].take(order)
+    table = pa.table(arrays, schema=schema)
     if len(parts) > MAX_LOOSE_PARTS + len(table) // MERGED_PART_ROWS:
         for start in range(0, len(table), MERGED_PART_ROWS):
             _write_part(out, table.slice(start, MERGED_PART_ROWS))
