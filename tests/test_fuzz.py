@@ -76,7 +76,7 @@ def write(folder, files):
         if isinstance(content, tuple):
             Image.new("L", content).save(path)
         elif path.suffix == ".mat":
-            savemat(path, content, do_compression=True)  # As MATLAB does. Without its checksum, damage can crash SciPy.
+            savemat(path, content)  # Uncompressed, so that no checksum stops the damage before the parser.
         else:
             path.write_text(content if isinstance(content, str) else json.dumps(content))
     return [folder / name for name, content in files.items() if not isinstance(content, tuple)]

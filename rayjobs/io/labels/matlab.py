@@ -1,19 +1,29 @@
 """ShanghaiTech, UCF_CC_50, UCF-QNRF and WorldExpo'10: a MATLAB file an image."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from io import BytesIO
 from pathlib import PurePosixPath
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
+from rayjobs.errors import BadInputError
 from rayjobs.io.documents import read_limited
+from rayjobs.io.isolation import IsolatedProcess
 from rayjobs.io.labels.folder import Folder
 from rayjobs.io.labels.marks import MAX_IMAGE_LABEL_BYTES, Marks, as_points, as_polygon
 from rayjobs.io.labels.types import Points
 
 _REGION_FILE = "roi.mat"
 _REGION_VARIABLES = ("maskVerticesXCoordinates", "maskVerticesYCoordinates")
+_HANG_TIMEOUT_S = 60.0
+
+# SciPy trusts the types and sizes in a file, and damaged ones crash it. One child serves all files and threads.
+_parser = cache(IsolatedProcess)
+_parser_lock = Lock()
 
 
 def read_matlab(folder: Folder, path: str) -> Iterator[Marks]:
@@ -49,17 +59,26 @@ def _region(folder: Folder, scene: PurePosixPath) -> Points:
 
 
 def _variable(folder: Folder, path: str, name: str) -> Any:
-    from scipy.io.matlab import loadmat
-
     data = read_limited(folder.location(path), MAX_IMAGE_LABEL_BYTES)
     try:
-        if data.startswith(b"MATLAB 7.3"):
-            return _hdf5_variable(data, name)
-        return loadmat(BytesIO(data), variable_names=[name], simplify_cells=True)[name]
-    except KeyError:
-        raise ValueError(f"it has no variable {name}") from None
-    except Exception as error:  # SciPy raises half a dozen types for damaged data.
+        with _parser_lock:
+            found = list(_parser().run(_parse, data, name, timeout_s=_HANG_TIMEOUT_S))
+    except BadInputError as error:
         raise ValueError(f"it is not a whole MATLAB file ({error})") from error
+    if not found:
+        raise ValueError(f"it has no variable {name}")
+    return found[0]
+
+
+def _parse(data: bytes, name: str) -> Iterator[Any]:
+    """The variable, if the file has it."""
+    from scipy.io.matlab import loadmat
+
+    with suppress(KeyError):
+        if data.startswith(b"MATLAB 7.3"):
+            yield _hdf5_variable(data, name)
+        else:
+            yield loadmat(BytesIO(data), variable_names=[name], simplify_cells=True)[name]
 
 
 def _hdf5_variable(data: bytes, name: str) -> Any:

@@ -199,6 +199,16 @@ def test_unusable_labels_are_named(make, labels, cause):
         read_labelled(make({"a.jpg": SIZE} | labels))
 
 
+def test_a_matlab_file_that_crashes_scipy_costs_only_its_image(make, heads, tmp_path):
+    folder = make({"a.jpg": SIZE, "b.jpg": SIZE, "a_ann.mat": {"annPoints": TWO}, "b_ann.mat": {"annPoints": TWO}})
+    data = bytearray((tmp_path / "a_ann.mat").read_bytes())
+    data[data.index(b"annPoints") + 16] = 0  # The type of its numbers, by which SciPy indexes a table unchecked.
+    (tmp_path / "a_ann.mat").write_bytes(data)
+    labelled = read_labelled(folder)
+    assert list(heads(labelled)) == ["b.jpg"]
+    assert "a_ann.mat: it is not a whole MATLAB file" in " ".join(labelled.warnings())
+
+
 @pytest.mark.parametrize(
     ("sample", "stand_in", "format", "counts", "first"),
     [
