@@ -1,6 +1,7 @@
 """The table of faults in docs/cluster.md: each job on MinIO and a Ray cluster of three nodes, against its clean run.
 
     python -m benchmarks.faults [count] [train] [tune] [rerank] [kills]
+    python -m benchmarks.faults train:stop_s3
 
 Needs ../shared, and the MinIO that `make test` installs. The jobs are tiny, and each model is a file on the driver.
 """
@@ -111,14 +112,15 @@ def clean_run(job: Job, site: Site, bucket: str) -> str:
     return out
 
 
-def each_fault(name: str, job: Job, site: Site, bucket: str) -> None:
+def each_fault(name: str, job: Job, faults: list[Callable], site: Site, bucket: str) -> None:
     clean = clean_run(job, site, bucket)
-    for fault in FAULTS:
+    for fault in faults:
         command = job.start(site, out := f"{bucket}/{name}-{fault.__name__}")
         command.wait_until(lambda out=out: files_in(out, job.sign_of_work))
+        start = time.monotonic()
         fault(site, command)
         code, printed = command.finish()
-        outcome = "survived"
+        outcome = f"survived, and ended {time.monotonic() - start:.0f} s later"
         if code:
             outcome = "killed" if code < 0 else printed.strip().splitlines()[-1]
             code, printed = job.start(site, out).finish()
@@ -139,6 +141,7 @@ def random_kills(job: Job, site: Site, bucket: str) -> None:
                 break
             fault(site, command)
             kills.append(fault.__name__)
+            print(f"{fault.__name__} with {files_in(f'{out}/parts')} parts written", flush=True)
             if fault is Site.kill_driver:
                 command.finish()
                 command = job.start(site, out)
@@ -159,8 +162,10 @@ if __name__ == "__main__":
     with servers.private_home() as home, servers.minio_server(home / "minio") as minio, servers.ray_nodes(2) as cluster:
         upload(bucket := servers.new_bucket())
         site, known = Site(cluster, minio), jobs(bucket)
-        for name in sys.argv[1:] or [*known, "kills"]:
+        for argument in sys.argv[1:] or [*known, "kills"]:
+            name, _, only = argument.partition(":")
             if name == "kills":
                 random_kills(known["count"], site, bucket)
             else:
-                each_fault(name, known[name], replace(site, actor=known[name].actor), bucket)
+                faults = [getattr(Site, only)] if only else list(FAULTS)
+                each_fault(name, known[name], faults, replace(site, actor=known[name].actor), bucket)
