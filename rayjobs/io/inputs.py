@@ -40,21 +40,25 @@ class MediaListing:
 
     def __iter__(self) -> Iterator[Entry]:
         self.skipped = 0
+        can_repeat = len(self._spelled) > 1 or _WILDCARD.search(self._spelled[0])
         seen = set()  # Hashes take a third of the memory of a million names.
+        has_media = False
         for location in self._spelled:
             for entry in _files(location):
                 below_root = _names_below(location.rstrip("/"), entry.location)
                 if hash(entry.location) in seen or self._is_ours(entry.location, below_root):
                     continue
-                seen.add(hash(entry.location))
+                if can_repeat:
+                    seen.add(hash(entry.location))
                 # Hidden files are the thumbnails and "._" companions that desktops leave behind.
                 is_hidden = any(name.startswith(".") and name not in (".", "..") for name in below_root)
                 is_media = is_image(entry.location) or is_video(entry.location)
                 if (is_media or entry.version == storage.FORBIDDEN) and not is_hidden:
+                    has_media = True
                     yield entry
                 else:
                     self.skipped += 1
-        if len(seen) == self.skipped:
+        if not has_media:
             others = f" ({self.skipped} other files were skipped)" if self.skipped else ""
             raise JobError(f"no photos or videos in {', '.join(self.inputs[:3])}{others}")
 

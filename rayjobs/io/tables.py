@@ -1,6 +1,8 @@
 """Result tables as Parquet and CSV, each published in one write."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,15 +19,29 @@ def write_parquet(location: str, table: pa.Table) -> None:
     storage.write_bytes(location, sink.getbuffer())
 
 
+class FetchedParquet:
+    """A file held compressed in memory, whose columns are decoded when they are asked for."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        data = storage.read_bytes(location)
+        with self._blamed():
+            self._file = pq.ParquetFile(pa.BufferReader(data))
+
+    def read(self, columns: list[str] | None = None) -> pa.Table:
+        with self._blamed():
+            return self._file.read(columns, use_threads=False)  # Arrow's threads would each keep what they free.
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError) as error:
+            raise JobError(f"{self.location} is not a readable Parquet file: {error}") from error
+
+
 def read_parquet(location: str, columns: list[str] | None = None) -> pa.Table:
-    return parse_parquet(storage.read_bytes(location), location, columns)
-
-
-def parse_parquet(data: bytes, location: str, columns: list[str] | None = None) -> pa.Table:
-    try:
-        return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
-    except (pa.ArrowException, OSError) as error:
-        raise JobError(f"{location} is not a readable Parquet file: {error}") from error
+    return FetchedParquet(location).read(columns)
 
 
 def write_csv(location: str, table: pa.Table) -> None:

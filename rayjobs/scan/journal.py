@@ -5,8 +5,9 @@ rows only those of its latest version count, and of a frame's only the latest ru
 """
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +19,13 @@ from numpy.typing import NDArray
 from rayjobs.io import storage
 from rayjobs.io.frames import Piece, source_name
 from rayjobs.io.storage import Entry
-from rayjobs.io.tables import parse_parquet, write_parquet
+from rayjobs.io.tables import FetchedParquet, write_parquet
 
 PLACE = [("source", pa.string()), ("frame", pa.int64()), ("time_s", pa.float64())]
 SIZE = [("width", pa.int64()), ("height", pa.int64())]
 OUTCOME = [("status", pa.string()), ("error", pa.string())]
 BOOKKEEPING = [("version", pa.string()), ("frames_in_file", pa.int64()), ("run", pa.int64())]
+_KEYS = [*PLACE[:2], OUTCOME[0], *BOOKKEEPING]  # All that settling needs.
 
 MAX_LOOSE_PARTS = 64
 MERGED_PART_ROWS = 1 << 18
@@ -46,18 +48,20 @@ def is_empty(out: str) -> bool:
     return next(storage.walk(storage.join(out, "parts")), None) is None
 
 
-def _read_parts(out: str, schema: pa.Schema) -> tuple[list[str], pa.Table]:
+def _fetch_parts(out: str) -> list[FetchedParquet]:
     while True:
         parts = [part.location for part in storage.walk(storage.join(out, "parts"))]
         parts = [part for part in parts if part.endswith(".parquet") and "/." not in part[len(out) :]]
-        try:
-            with ThreadPoolExecutor(16) as pool:
-                # Arrow keeps what a thread has freed for that thread, so the others only fetch.
-                fetched = zip(parts, pool.map(storage.read_bytes, parts), strict=True)
-                tables = [parse_parquet(data, part, schema.names) for part, data in fetched]
-        except FileNotFoundError:
-            continue  # Another run has just merged it into a new part.
-        return parts, pa.concat_tables([schema.empty_table(), *tables], promote_options="default")
+        # A part that is missing has just been merged into a new one by another run.
+        with suppress(FileNotFoundError), ThreadPoolExecutor(16) as pool:
+            return list(pool.map(FetchedParquet, parts))
+
+
+def _decode(parts: list[FetchedParquet], fields: Iterable[pa.Field]) -> pa.Table:
+    pa.default_memory_pool().release_unused()
+    schema = pa.schema(fields)
+    tables = [part.read(schema.names) for part in parts]
+    return pa.concat_tables([schema.empty_table(), *tables], promote_options="default")
 
 
 def _settle(table: pa.Table) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
@@ -92,7 +96,7 @@ class Done:
 
 
 def read_done(out: str) -> Done:
-    table = _read_parts(out, _schema(pa.schema([])))[1]
+    table = _decode(_fetch_parts(out), _KEYS)
     order, files = _settle(table)
     done = Done(set(), {}, pc.max(table["run"]).as_py() or 0)
     is_ok = _is_ok(table)[order]
@@ -113,20 +117,13 @@ def read_done(out: str) -> Done:
 
 def read_rows(out: str, columns: pa.Schema) -> pa.Table:
     """The settled rows with their bookkeeping. Merges the parts when they have become many."""
-    parts, table = _read_parts(out, _schema(columns))
-    order = _settle(table)[0]
-    # A column at a time, and joined before it is sorted: `table.take` would hold the whole table three times.
-    schema, arrays = table.schema, table.columns
-    del table
-    for index in range(len(arrays)):
-        pa.default_memory_pool().release_unused()
-        arrays[index] = arrays[index].combine_chunks()
-        pa.default_memory_pool().release_unused()
-        arrays[index] = arrays[index].take(order)
-    table = pa.table(arrays, schema=schema)
+    parts, schema = _fetch_parts(out), _schema(columns)
+    order = _settle(_decode(parts, _KEYS))[0]
+    # A column at a time: sorting a whole table would hold it three times over.
+    table = pa.table([_decode(parts, [field])[0].take(order) for field in schema], schema=schema)
     if len(parts) > MAX_LOOSE_PARTS + len(table) // MERGED_PART_ROWS:
         for start in range(0, len(table), MERGED_PART_ROWS):
             _write_part(out, table.slice(start, MERGED_PART_ROWS))
         with ThreadPoolExecutor(16) as pool:
-            list(pool.map(storage.delete, parts))
+            list(pool.map(storage.delete, [part.location for part in parts]))
     return table
