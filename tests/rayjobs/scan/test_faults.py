@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import threading
@@ -26,6 +27,7 @@ def clean_table(source, tmp_path):
     return table(tmp_path / "clean")
 
 
+@pytest.mark.cluster
 def test_a_cluster_that_grows_then_loses_a_worker_a_node_and_the_driver(tmp_path, s3, minio, write_photos, tiny_model):
     write_photos(f"{s3}/in", 400, size=(256, 256))
     expected = clean_table(f"{s3}/in", tmp_path)
@@ -124,6 +126,29 @@ def test_a_failed_write_is_one_line_and_a_rerun_completes(tmp_path, write_photos
     assert os.listdir(tmp_path / "out" / "parts") == []
     subprocess.run(command, check=True)
     assert table(tmp_path / "out") == expected
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("needs the right to mount a tmpfs")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_disk_that_is_full_at_each_write_in_turn(tmp_path, small_disk, write_photos, run_cli):
+    write_photos(tmp_path / "in", 3)
+    out, filler = small_disk / "out", small_disk / "filler"
+    filler.write_bytes(bytes(shutil.disk_usage(small_disk).free))
+    errors = ""
+    while (result := run_cli("count", tmp_path / "in", "--out", out)).exit_code:
+        assert (result.exit_code, "No space left on device" in result.stderr.splitlines()[-1]) == (1, True)
+        assert files_in(str(out), ".tmp") == 0
+        errors += result.stderr
+        os.truncate(filler, filler.stat().st_size - resource.getpagesize())
+    assert all(name in errors for name in ("run.json", "parts/", "counts.parquet", "counts.csv"))
+    assert table(out) == clean_table(tmp_path / "in", tmp_path)
 
 
 @pytest.mark.parametrize("fault", ["ctrl-c", "second-run"])
