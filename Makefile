@@ -32,4 +32,4 @@ lint: install
 	$(BIN)/mypy
 
 test: lint .tools/bin/minio
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 15

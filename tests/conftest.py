@@ -1,6 +1,7 @@
 """Fixtures that every test may use. The servers start once, when first asked for."""
 
 import io
+import os
 from contextlib import ExitStack
 from fractions import Fraction
 
@@ -23,6 +24,13 @@ def pytest_configure(config):
     stack = ExitStack()
     stack.enter_context(servers.private_home())
     config.add_cleanup(stack.close)
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # Else torch's idle threads spin on the core that another test needs.
+
+
+def pytest_collection_modifyitems(items):
+    """Files that start Ray go first, so that no xdist worker is left with a long one at the end."""
+    long_files = {item.path for item in items if "ray_head" in item.fixturenames or item.get_closest_marker("cluster")}
+    items.sort(key=lambda item: item.path not in long_files)
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,8 @@ ROOT = Path(__file__).parent.parent
 SHARED_DATA = ROOT.parent / "shared" / "data"
 START_TIMEOUT_S = 240
 OBJECT_STORE_BYTES = 500_000_000
+# By default it takes Ray 15 s. A node that is merely slow keeps its 10 s to answer each check.
+QUICK_TO_MISS_A_NODE = {"health_check_initial_delay_ms": 1000, "health_check_period_ms": 250}
 
 
 def free_port():
@@ -140,7 +142,7 @@ def ray_nodes(workers):
     try:
         # It would write its address to /tmp/ray, where the developer's next `ray.init()` looks.
         with patch("ray._private.utils.write_ray_address"):
-            cluster.add_node(**head, temp_dir=f"{os.environ['HOME']}/ray")
+            cluster.add_node(**head, temp_dir=f"{os.environ['HOME']}/nodes", _system_config=QUICK_TO_MISS_A_NODE)
         for _ in range(workers):
             add_node(cluster)
         yield cluster

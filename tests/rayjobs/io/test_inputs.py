@@ -1,4 +1,5 @@
 import os
+from functools import partial
 
 import boto3
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from rayjobs.errors import JobError
 from rayjobs.io import storage
 from rayjobs.io.inputs import MediaListing
+from rayjobs.io.s3 import _page
 
 FILES = ["a/1.jpg", "a/2.JPEG", "a/deep/3.Mp4", "ab/4.png", "[5].jpg", "人群 +%20é&<x>.jpg", "notes.txt", "a/._1.jpg"]
 
@@ -70,11 +72,12 @@ def test_a_forbidden_subfolder_is_listed_to_become_a_row(tmp_path, monkeypatch):
     assert names(str(tmp_path), "") == ["private", "z.jpg"]
 
 
-def test_s3_pages_folder_markers_and_key_prefixes(s3):
+def test_s3_pages_folder_markers_and_key_prefixes(s3, monkeypatch):
+    monkeypatch.setattr("rayjobs.io.s3._page", partial(_page, MaxKeys=4))
     client = boto3.client("s3")
-    for key in ["photos.jpg/", *(f"cam-{index:04}.jpg" for index in range(1005))]:
+    for key in ["photos.jpg/", *(f"cam-{index:02}.jpg" for index in range(15))]:
         client.put_object(Bucket=s3.removeprefix("s3://"), Key=key, Body=b"")
-    assert len(names(s3, "")) == 1005
-    assert len(names(s3, "cam-100")) == 5
+    assert len(names(s3, "")) == 15
+    assert len(names(s3, "cam-1")) == 5
     with pytest.raises(JobError, match="no files"):
-        names(s3, "cam-100/")
+        names(s3, "cam-1/")
