@@ -1,9 +1,8 @@
 """What a counting job on Ray costs its driver as the inputs grow, and how fast a driver lists S3.
 
-    python -m benchmarks.scale [--no-decoding] [SIZE...]
+    python -m benchmarks.scale [SIZE...]
 
-The inputs are tiny images, and a stand-in fills the network's columns. All else is the real job. With --no-decoding the
-workers write their rows without opening the files, which leaves the driver nearly all the work and is far quicker.
+The inputs are tiny images, and a stand-in fills the network's columns. All else is the real job.
 """
 
 import hashlib
@@ -12,12 +11,8 @@ import os
 import resource
 import sys
 import time
-from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 from unittest.mock import patch
 
 from PIL import Image
@@ -25,9 +20,6 @@ from PIL import Image
 from rayjobs.count import CountJob, count
 from rayjobs.io import storage
 from rayjobs.io.inputs import MediaListing
-from rayjobs.scan import journal
-from rayjobs.scan.shards import Shard
-from rayjobs.scan.worker import Tally
 from tests import servers
 from tests.faults import files_in
 
@@ -37,6 +29,7 @@ S3_KEYS = 5000
 
 class StandIn:
     lanes = batch = 1
+    enough_pixels = None
 
     def __init__(self, *_: object) -> None:
         pass
@@ -46,17 +39,6 @@ class StandIn:
         digests = [hashlib.shake_128(frame.source.encode()).digest(64) for frame in frames]
         prints = [bytes(byte & 63 for byte in digest) for digest in digests]  # As floats, none is NaN.
         return [{"count": int.from_bytes(each[:3]) / 1e3, "feed": "live", "fingerprint": each} for each in prints]
-
-
-def scan_without_decoding(actor: Any, shard: Shard) -> Iterator[Tally]:
-    frames = [SimpleNamespace(source=piece.entry.location) for piece in shard.pieces]
-    same = {"frame": 0, "width": 4, "height": 4, "status": "ok", "frames_in_file": 1, "run": actor._run_number}
-    rows = [
-        {"source": piece.entry.location, "version": piece.entry.version, **same, **columns}
-        for piece, columns in zip(shard.pieces, StandIn()(frames), strict=True)
-    ]
-    journal.append(actor._task.out, rows, actor._task.columns)
-    yield Tally(len(rows), Counter(ok=len(rows)))
 
 
 def write_inputs(root: Path, size: int) -> None:
@@ -70,15 +52,11 @@ def write_inputs(root: Path, size: int) -> None:
             Image.new("RGB", (4, 4)).save(file)
 
 
-def drive(job: CountJob, decodes: bool) -> str:
+def drive(job: CountJob) -> str:
     """Runs in a process of its own, whose peak memory is then the driver's."""
     import ray.cloudpickle
 
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
-    if not decodes and not storage.exists(f"{job.out}/counts.csv"):  # A rerun must not pay for importing Ray Data.
-        from rayjobs.scan import pool
-
-        pool._Actor = type("_Actor", (pool._Actor,), {"_scan": scan_without_decoding, "__module__": __name__})
     reports = []  # Seconds of the driver's CPU, and whether the listing had ended.
     start = time.perf_counter()
     with patch("rayjobs.count.CountAnalyser", StandIn):
@@ -106,12 +84,11 @@ def list_s3(home: Path) -> None:
 
 
 if __name__ == "__main__":
-    decodes = "--no-decoding" not in sys.argv
     with servers.private_home() as home:
-        for size in [int(word) for word in sys.argv[1:] if word != "--no-decoding"] or [100_000, 1_000_000]:
+        for size in map(int, sys.argv[1:] or [100_000, 1_000_000]):
             write_inputs(home / f"in-{size}", size)
             job = CountJob(inputs=(str(home / f"in-{size}"),), out=str(home / f"out-{size}"), address="local")
             for run in ("first run", "rerun"):
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    print(f"{size:,} inputs, {run}: {process.submit(drive, job, decodes).result()}", flush=True)
+                    print(f"{size:,} inputs, {run}: {process.submit(drive, job).result()}", flush=True)
         list_s3(home)

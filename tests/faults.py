@@ -99,16 +99,18 @@ class Site:
 
 
 @contextmanager
-def throttling_proxy(refused_share):
+def throttling_proxy(refused_share, latency_s=0):
     """Stands before MinIO and answers some requests as S3 does under load. Yields its URL and the refused paths."""
     chance, refused = random.Random(0), []
     upstream = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
 
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            time.sleep(latency_s)
             if chance.random() < refused_share:
                 refused.append(self.path)
                 content = b"<Error><Code>SlowDown</Code></Error>"
