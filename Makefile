@@ -1,5 +1,5 @@
 # `make count INPUT=<photos>` and `make test` each install what they need, inside this folder.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 OUT ?= results
 BIN := .venv/bin
 
@@ -14,7 +14,7 @@ count: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml .python-version
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

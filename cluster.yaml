@@ -50,7 +50,9 @@ cluster_synced_files: []
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
-  - test -d ~/venv || (sudo apt-get -o DPkg::Lock::Timeout=600 update && sudo apt-get -o DPkg::Lock::Timeout=600 install --yes python3-venv && python3 -m venv ~/venv)
+  # The image's own Python is too old, so uv fetches one.
+  - test -d ~/uv || (sudo apt-get -o DPkg::Lock::Timeout=600 update && sudo apt-get -o DPkg::Lock::Timeout=600 install --yes python3-venv && python3 -m venv ~/uv)
+  - test -d ~/venv || (~/uv/bin/pip install --quiet uv && ~/uv/bin/uv venv --seed --python 3.14 ~/venv)
   - grep -q headcount ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled # headcount' >> ~/.bashrc
   # From a copy, since building writes into the folder, and the autoscaler sets every node up again when it changes.
   - rm -rf /tmp/headcount && cp -r ~/headcount /tmp/headcount && ~/venv/bin/pip install --quiet /tmp/headcount

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +29,9 @@ COMMAND_COPIES = 40
 
 def bytes_to_counts(model: str, photos: list[Path]) -> float:
     counter, files = crowd.load(model, "cuda"), [photo.read_bytes() for photo in photos] * ROUNDS
-    batches = [files[start : start + BATCH] for start in range(0, len(files), BATCH)]
+    batches = list(batched(files, BATCH, strict=False))
 
-    def count(batch: list[bytes]) -> list[float]:
+    def count(batch: tuple[bytes, ...]) -> list[float]:
         return [estimate.count for estimate in counter.estimate_many([Jpeg.read(data) for data in batch])]
 
     with ThreadPoolExecutor(LANES) as lanes:

@@ -49,7 +49,7 @@ def command(**options: Any) -> None:
     exit_on_failures(result)
 
 
-def _print_counts(result: "CountResult") -> None:
+def _print_counts(result: CountResult) -> None:
     """The bare number for one photo, else a line a frame; then a line for each zone of each frame."""
     for table in filter(None, (result.rows, result.answers.zones)):
         for row in table.to_pylist():
@@ -61,7 +61,7 @@ def _print_counts(result: "CountResult") -> None:
                 click.echo("\t".join([f"{row['count']:.1f}", *where, *when, *what, *dead]))
 
 
-def _print_summary(result: "CountResult") -> None:
+def _print_summary(result: CountResult) -> None:
     summaries = result.answers.summary
     for row in summaries.slice(0, SUMMARIES_SHOWN).to_pylist():
         if row["frames"]:
@@ -76,7 +76,7 @@ def _print_summary(result: "CountResult") -> None:
         click.echo(f"Files outside --since and --until: {result.files_outside:,}.")
 
 
-def _warn(result: "CountResult") -> None:
+def _warn(result: CountResult) -> None:
     """On stderr, whatever makes the figures say less than they seem to."""
     feeds = {found["values"]: found["counts"] for found in result.rows["feed"].value_counts().to_pylist()}
     if dead := [f"{frames:,} {feed}" for feed, frames in feeds.items() if feed not in ("live", None)]:

@@ -31,7 +31,7 @@ def merge_inputs(options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def summary(result: "ScanResult", verb: str) -> str:
+def summary(result: ScanResult, verb: str) -> str:
     """Such as "Counted 120 frames in 6.1 s (19.7 a second)", and what became of the other files."""
     where = " on Ray" if result.used_ray else ""
     rate = result.frames / result.seconds
@@ -44,7 +44,7 @@ def summary(result: "ScanResult", verb: str) -> str:
     return f"{verb} {frames}{where} in {result.seconds:.1f} s ({rate:.1f} a second).\n{'; '.join(files)}."
 
 
-def exit_on_failures(result: "ScanResult") -> None:
+def exit_on_failures(result: ScanResult) -> None:
     """Name the first failures on stderr, and end with exit code 3 if there were any."""
     if not len(result.failures):
         return

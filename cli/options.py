@@ -1,12 +1,11 @@
 """Options that several commands share, and the step from options to a job's settings."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-Job = TypeVar("Job")
-Command = TypeVar("Command", bound=Callable[..., Any])
+type Command = Callable[..., Any]
 
 SOME_INPUTS_FAILED = 3
 
@@ -18,7 +17,7 @@ def job_options(command: Command) -> Command:
     return address(config(command))
 
 
-def build_job(job_type: type[Job], options: Mapping[str, Any]) -> Job:
+def build_job[Job](job_type: type[Job], options: Mapping[str, Any]) -> Job:
     """Make a job from the `config` file, overridden by each option that was given (is not None or empty)."""
     from rayjobs.settings import from_mapping, read_settings
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from cli.options import Command, Job, job_options
+from cli.options import Command, job_options
 from cli.progress import progress_bar
 
 _TRAINING_OPTIONS = [
@@ -32,7 +32,7 @@ def training_options(command: Command) -> Command:
     return command
 
 
-def build_training_job(job_type: type[Job], options: Mapping[str, Any]) -> Job:
+def build_training_job[Job](job_type: type[Job], options: Mapping[str, Any]) -> Job:
     """A job from a named config or a file, under the options and `--set`. A given length replaces the file's."""
     from rayjobs.settings import from_mapping, read_settings
     from rayjobs.train import named_config

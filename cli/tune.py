@@ -59,12 +59,12 @@ def _named(settings: dict[str, Any]) -> str:
     )
 
 
-def _outcome(trial: "Trial") -> str:
+def _outcome(trial: Trial) -> str:
     detail = f"validation MAE {trial.best.mae:.2f}" if trial.best else trial.error
     return f"Trial {trial.number} ({_named(trial.settings)}) {trial.status}: {detail}"
 
 
-def _standing(candidate: "Candidate") -> str:
+def _standing(candidate: Candidate) -> str:
     first = candidate.trials[0]
     spread = "" if candidate.spread is None else f" ± {candidate.spread:.2f} over {len(candidate.trials)} seeds"
     notes = [f"trial {first.number}", *(["the defaults"] if first.number == 0 else [])]

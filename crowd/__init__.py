@@ -12,9 +12,7 @@ if TYPE_CHECKING:
     from crowd.engines import EngineName
 
 
-def load(
-    model: str | os.PathLike[str] = "fast", engine: "EngineName" = "auto", scale: float | None = None
-) -> "Counter":
+def load(model: str | os.PathLike[str] = "fast", engine: EngineName = "auto", scale: float | None = None) -> Counter:
     """A counter for a shipped model's name, a `.safetensors` file, or a run or study folder."""
     from crowd.counter import Counter
     from crowd.saved import read_model

@@ -28,9 +28,10 @@ AnyImage = Image.Image | NDArray | Jpeg
 class Count(Estimate):
     density: NDArray[np.float32]  # (H, W) people per pixel of the upright image; sums to `count`.
     low_density: NDArray[np.float32]  # The low-resolution branch's map, in people per square of `low_stride` pixels.
+    low_stride: int
 
     @property
-    def low_count(self) -> float:
+    def low_branch_count(self) -> float:
         return float(self.low_density.sum())
 
 
@@ -67,7 +68,9 @@ class Counter:
             height, width = pictures[index].shape[:2]
             low_density = resampled(seen.low_density, (-(-height // self._low_stride), -(-width // self._low_stride)))
             density = resampled(seen.density, (height, width))
-            counts[index] = Count(**vars(estimate), density=density, low_density=low_density)
+            counts[index] = Count(
+                **vars(estimate), density=density, low_density=low_density, low_stride=self._low_stride
+            )
         return [counts[index] for index in range(len(pictures))]
 
     def estimate_many(self, images: Sequence[AnyImage]) -> list[Estimate]:

@@ -36,13 +36,19 @@ def exif_tags(image: Image.Image) -> dict[int, Any]:
     return tags
 
 
+def orientation_of(image: Image.Image) -> int:
+    """The EXIF turn, 1 to 8, from stored to upright pixels."""
+    orientation = exif_tags(image).get(ExifTags.Base.Orientation, 1)
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
 def to_pixels(image: Image.Image | NDArray) -> Pixels:
     """A PIL image in any mode, or an array (H, W) or (H, W, 1 to 4) in grey or RGB order, alpha last."""
     if not isinstance(image, Image.Image):
         return _from_array(np.asarray(image))
     image.load()  # Pillow turns a TIFF upright as it loads, and then drops the tag.
     # ImageOps.exif_transpose would also write the EXIF block again, which fails on some cameras' tags.
-    turn = _UPRIGHT.get(exif_tags(image).get(ExifTags.Base.Orientation, 1))
+    turn = _UPRIGHT.get(orientation_of(image))
     if turn is not None:
         image = image.transpose(turn)
     if image.mode in ("I", "F") or image.mode.startswith("I;"):

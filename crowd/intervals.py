@@ -1,7 +1,7 @@
 """A count with its 90% interval.
 
 How an error grows with the count and with the picture's difficulty is fixed here. How large it is for a model is one
-number, `width`, which is measured on images that the model was not trained on.
+number, `interval_width`, which is measured on images that the model was not trained on.
 """
 
 import math
@@ -17,7 +17,7 @@ class Estimate:
     count: float
     scale: float  # By which the picture was resized for the network.
     head_px: float  # The typical head's size at that scale.
-    width: float | None  # None if the model has no calibration.
+    interval_width: float | None  # None if the model has no calibration.
 
     @property
     def spread(self) -> float:
@@ -26,11 +26,11 @@ class Estimate:
 
     @property
     def count_low(self) -> float | None:
-        return None if self.width is None else max(0.0, self.count - self.width * self.spread)
+        return None if self.interval_width is None else max(0.0, self.count - self.interval_width * self.spread)
 
     @property
     def count_high(self) -> float | None:
-        return None if self.width is None else self.count + self.width * self.spread
+        return None if self.interval_width is None else self.count + self.interval_width * self.spread
 
 
 def calibrated_width(errors: Sequence[float]) -> float:

@@ -4,26 +4,18 @@ import io
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image
+from PIL import Image
 
 from crowd.errors import CrowdError
-from crowd.images import Pixels, exif_tags, halvings, resized, to_pixels
-
-Array = TypeVar("Array")
+from crowd.images import Pixels, halvings, orientation_of, resized, to_pixels
 
 _MOST_HALVINGS = 3
-_FLIPPED_AXES = {
-    2: (1,),
-    3: (0, 1),
-    4: (0,),
-    6: (1,),
-    7: (0, 1),
-    8: (0,),
-}  # By EXIF orientation, after any swap.
+# By EXIF orientation, after any swap.
+_FLIPPED_AXES = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 
 
 @dataclass(frozen=True)
@@ -42,13 +34,12 @@ class Jpeg:
             with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
                 if image.mode not in ("L", "RGB"):
                     raise CrowdError(f"a {image.mode} JPEG must be given as a PIL image")
-                orientation = exif_tags(image).get(ExifTags.Base.Orientation, 1)
-                orientation = orientation if orientation in range(1, 9) else 1
-                return cls(data, image.size if orientation >= 5 else image.size[::-1], int(orientation))
+                orientation = orientation_of(image)
+                return cls(data, image.size if orientation >= 5 else image.size[::-1], orientation)
         except (OSError, Image.DecompressionBombError) as error:
             raise CrowdError(f"not a JPEG that can be read: {error}") from error
 
-    def upright(self, stored: Array, flip: Callable[[Any, tuple[int, ...]], Array]) -> Array:
+    def upright[Array](self, stored: Array, flip: Callable[[Any, tuple[int, ...]], Array]) -> Array:
         """Turn (H, W, 3) pixels as EXIF says, with NumPy's `flip` or torch's."""
         turned = stored.swapaxes(0, 1) if self.orientation >= 5 else stored  # type: ignore[attr-defined]
         return flip(turned, axes) if (axes := _FLIPPED_AXES.get(self.orientation)) else turned

@@ -45,10 +45,10 @@ def look(
                 lows[index][in_cells(tile.kept, low_stride)] = coarse
     people, heads_px = sums[0].tolist(), (USUAL_HEAD_PX * 2 ** (sums[2] / sums[1].clip(min=1e-12))).tolist()
     if not low_stride:
-        return list(map(Look, people, heads_px))
+        return list(map(Look, people, heads_px, strict=True))
     # A cell on the bottom or right edge may hold fewer pixels than the others.
     rows, columns = (np.bincount(np.arange(side) // low_stride).astype(np.float32) for side in size_hw)
-    return list(map(Look, people, heads_px, highs, (low * rows[:, None] * columns for low in lows)))
+    return list(map(Look, people, heads_px, highs, (low * rows[:, None] * columns for low in lows), strict=True))
 
 
 def _padded(engine: Engine, pixels: Array) -> Array:

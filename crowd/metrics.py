@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw
 
+from crowd.counter import Count
+from crowd.intervals import Estimate
+
 GAME_LEVELS = 4
 COUNT_GROUPS = 10
 
@@ -68,6 +71,18 @@ def score_image(
     np.subtract.at(cells, (row_cells[rows], column_cells[columns]), 1)
     grids = (cells.reshape(2**level, side >> level, 2**level, -1).sum(axis=(1, 3)) for level in range(GAME_LEVELS))
     return ImageScore(len(rows), count, tuple(float(np.abs(grid).sum()) for grid in grids))
+
+
+def score_count(
+    counted: Count, heads_xy: NDArray[np.floating], roi_xy: NDArray[np.floating] | None
+) -> tuple[ImageScore, float, Estimate]:
+    """Inside the polygon, if there is one: the score, the low-resolution branch's count, and the estimate."""
+    region = None if roi_xy is None else region_mask(roi_xy, (counted.density.shape[0], counted.density.shape[1]))
+    score = score_image(counted.density, heads_xy, region)
+    low = (
+        counted.low_branch_count if region is None else count_in_region(counted.low_density, counted.low_stride, region)
+    )
+    return score, low, Estimate(score.count, counted.scale, counted.head_px, counted.interval_width)
 
 
 def count_errors(counts: ArrayLike, true_counts: ArrayLike) -> Errors:

@@ -28,7 +28,7 @@ class Tiling:
     margin: int  # Pixels of context on each inner side of a tile, computed and then thrown away.
 
     @classmethod
-    def for_model(cls, config: ModelConfig) -> "Tiling":
+    def for_model(cls, config: ModelConfig) -> Tiling:
         # `paper` holds 64 channels at full size, and sees less far than the pyramids.
         side, margin = {"paper": (1024, 96), "fast": (2048, 128), "best": (1536, 128)}[config.architecture]
         return cls(side**2, margin * config.stages)

@@ -76,7 +76,7 @@ def _paste_neighbours(picture: Image.Image, lesson: Lesson, rng: np.random.Gener
     donors = surest[is_whole & ((iou(surest, positive) > 0.1).sum(axis=1) == 1)]
     pasted = picture.copy()
     for _ in range(PASTES if len(donors) else 0):
-        donor, host = rng.choice(donors), rng.choice(surest)
+        donor, host = np.asarray(rng.choice(donors)), np.asarray(rng.choice(surest))
         donor_size, host_size = donor[2:] - donor[:2], host[2:] - host[:2]
         zoom = min(1.3, host_size[1] / donor_size[1] * rng.uniform(0.85, 1.15))  # Neighbours are about as far away.
         size = np.maximum(4, (donor_size * zoom).round()).astype(int)

@@ -22,11 +22,11 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def over(self, threshold: float) -> "Detections":
+    def over(self, threshold: float) -> Detections:
         keep = self.scores > threshold
         return Detections(self.boxes[keep], self.scores[keep])
 
-    def within(self, size_hw: tuple[int, int]) -> "Detections":
+    def within(self, size_hw: tuple[int, int]) -> Detections:
         """Cut at the edges of an image, without the boxes that lie wholly outside it."""
         boxes = as_boxes(self.boxes.clip(0, [size_hw[1], size_hw[0]] * 2))
         keep = areas(boxes) > 0

@@ -20,7 +20,7 @@ class Truth:
     ignored: Floats = field(default_factory=as_boxes)  # Single objects that are not scored; matched by IoU.
     crowds: Floats = field(default_factory=as_boxes)  # Regions; matched by the share of the detection inside them.
 
-    def rescaled(self, from_hw: tuple[float, float], to_hw: tuple[float, float]) -> "Truth":
+    def rescaled(self, from_hw: tuple[float, float], to_hw: tuple[float, float]) -> Truth:
         return Truth(*(rescale(boxes, from_hw, to_hw) for boxes in (self.boxes, self.ignored, self.crowds)))
 
 
@@ -47,7 +47,7 @@ class Curve:
     frames: int
 
     @classmethod
-    def of(cls, frames: Iterable[tuple[Detections, Truth]]) -> "Curve":
+    def of(cls, frames: Iterable[tuple[Detections, Truth]]) -> Curve:
         judged = [(found.scores, judge(found, truth), len(truth.boxes)) for found, truth in frames]
         objects = sum(number for _, _, number in judged)
         if not objects:

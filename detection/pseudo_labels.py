@@ -33,7 +33,7 @@ def final_lessons(state: State, recipe: Recipe) -> dict[int, Lesson]:
     boxes = state.boxes
     earned = np.mean([round_.scores for round_ in state.rounds], axis=0)[boxes.clusters]
     ranks = np.argsort(np.argsort(-(earned + boxes.scores), kind="stable"))
-    counted = max(1, (boxes.scores > recipe.threshold).sum())
+    counted = max(1, int((boxes.scores > recipe.threshold).sum()))
     positive = ranks < (recipe.final_noisy_share if state.is_noisy else recipe.final_share) * counted
     doubtful = (ranks < counted) | (earned > recipe.final_doubt) | state.is_noisy
     for frame in np.unique(boxes.frames):

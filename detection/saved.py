@@ -28,7 +28,7 @@ def read_record(data: bytes, key: str, newest_format: int) -> dict[str, Any] | N
         header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
         record = dict(json.loads(header["__metadata__"][key]))
         is_newer = record["format"] > newest_format
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return None
     if is_newer:
         raise DetectionError(f"it was saved by a newer headcount (format {record['format']}): upgrade")

@@ -77,7 +77,7 @@ def local_cpus() -> int:
         with open("/sys/fs/cgroup/cpu.max") as limit:
             quota, period = limit.read().split()
         return max(1, min(cores, round(int(quota) / int(period))))
-    except (OSError, ValueError):  # No cgroup, or a quota of "max".
+    except OSError, ValueError:  # No cgroup, or a quota of "max".
         return cores
 
 

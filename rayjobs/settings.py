@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import fields
 from difflib import get_close_matches
-from typing import Any, TypeVar, get_origin, get_type_hints
+from pathlib import Path
+from typing import Any, get_origin, get_type_hints
 
 import yaml
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from rayjobs.errors import SettingsError
 from rayjobs.io import storage
-
-Settings = TypeVar("Settings")
 
 MAX_CONFIG_BYTES = 1 << 18
 
@@ -33,6 +32,11 @@ class _Loader(yaml.SafeLoader):
         return super().compose_node(parent, index)
 
 
+def shipped_or_given(name_or_location: str, folder: Path) -> str:
+    """The YAML file of that name in one of the package's folders. Anything else is a location already."""
+    return {file.stem: str(file) for file in folder.glob("*.yaml")}.get(name_or_location, name_or_location)
+
+
 def read_settings(location: str) -> dict[str, Any]:
     """The `name: value` pairs of a YAML or JSON file. Names may be spelled as options are: `--Lambda-H`."""
     with storage.open_file(storage.absolute(location)) as file:
@@ -50,7 +54,9 @@ def read_settings(location: str) -> dict[str, Any]:
     return {str(name).strip("- ").lower().replace("-", "_"): value for name, value in settings.items()}
 
 
-def from_mapping(settings_type: type[Settings], values: Mapping[str, Any], origin: str | None = None) -> Settings:
+def from_mapping[Settings](
+    settings_type: type[Settings], values: Mapping[str, Any], origin: str | None = None
+) -> Settings:
     """Build a dataclass, nested ones too, converting each value to its field's type. `origin` names their file."""
     where = f"{origin}: " if origin else ""
     names = [field.name for field in fields(settings_type)]  # type: ignore[arg-type]

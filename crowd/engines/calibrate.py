@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from crowd.config import SIDE_MULTIPLE
 from crowd.counter import Counter
-from crowd.engines.compiled import runs_int8_exactly
+from crowd.engines.compiled import gains_from_int8
 from crowd.engines.graph import InferenceGraph
 from crowd.images import Pixels, resized, to_pixels
 from crowd.networks import load_network
@@ -30,7 +30,7 @@ def calibrate(saved: SavedModel, images: Iterable[Image.Image | NDArray]) -> Sav
     plain = saved.with_ranges(None)
     crops = [_middle(_as_counted(saved, to_pixels(image))) for image in islice(images, MAX_IMAGES)]
     crops = [crop for crop in crops if crop.size]
-    if not crops or not runs_int8_exactly():
+    if not crops or not gains_from_int8():
         return plain
     ranges, exact = measure_ranges(plain, crops)
     calibrated = saved.with_ranges(ranges)

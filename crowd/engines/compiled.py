@@ -57,16 +57,13 @@ class OpenVinoEngine(HostEngine):
         return [output.data for output in request.output_tensors]
 
 
-def runs_int8_exactly() -> bool:
-    """Without VNNI, x86 adds 8-bit products in 16 bits, which saturate and skew the count."""
-    features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-    with suppress(OSError):
-        return "avx_vnni" in Path("/proc/cpuinfo").read_text() or features["AVX512VNNI"]
-    return features["AVX512VNNI"]
+def gains_from_int8() -> bool:
+    """OpenVINO's 8-bit kernels are those of x86, from AVX2 on."""
+    return bool(np._core._multiarray_umath.__cpu_features__.get("AVX2"))  # type: ignore[attr-defined]
 
 
 def _best_precision(saved: SavedModel, core: Any) -> str:
-    if saved.int8_ranges and runs_int8_exactly():
+    if saved.int8_ranges and gains_from_int8():
         return "int8"
     # OpenVINO defaults to bf16 only on CPUs that compute in it natively.
     return "bf16" if core.get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16 else "fp32"

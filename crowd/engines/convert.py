@@ -13,6 +13,8 @@ from crowd.errors import CrowdError
 from crowd.networks import load_network
 from crowd.saved import Ranges, SavedModel
 
+# Seven bits. Without VNNI, x86 adds pairs of products in 16 bits, which eight-bit weights would overflow.
+_LARGEST_WEIGHT = 63
 _LAYER_NAME = re.compile(r"__module\.(.+)/aten::")  # How the converter records the torch module of each operation.
 
 
@@ -46,13 +48,14 @@ def quantise(graph: Any, ranges: Ranges) -> None:
 def _quantise_weights(port: Any) -> None:
     weights = port.get_source_output().get_node().get_data()  # (outputs, inputs, rows, columns)
     limit = np.abs(weights).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-12)
-    steps = weights * (127 / limit)
+    steps = weights * (_LARGEST_WEIGHT / limit)
     rounded = steps.round()
     for group in (weights[0, 0].size, weights[0].size):
         rounded = _keep_sums(rounded.reshape(-1, group), steps.reshape(-1, group))
-    constant = ov.opset13.constant(rounded.reshape(weights.shape) * (limit / 127), np.float32).output(0)
+    constant = ov.opset13.constant(rounded.reshape(weights.shape) * (limit / _LARGEST_WEIGHT), np.float32).output(0)
     port.replace_source_output(constant)
-    _insert_rounding(constant, -limit, limit, levels=255)
+    byte_limit = limit * (127 / _LARGEST_WEIGHT)
+    _insert_rounding(constant, -byte_limit, byte_limit, levels=255)
 
 
 def _keep_sums(rounded: NDArray, exact: NDArray) -> NDArray:
@@ -62,7 +65,7 @@ def _keep_sums(rounded: NDArray, exact: NDArray) -> NDArray:
     """
     excess = (rounded - exact).sum(axis=1, keepdims=True).round()
     rank = ((exact - rounded) * np.sign(excess)).argsort(axis=1).argsort(axis=1)
-    return (rounded - np.sign(excess) * (rank < np.abs(excess))).clip(-127, 127)
+    return (rounded - np.sign(excess) * (rank < np.abs(excess))).clip(-_LARGEST_WEIGHT, _LARGEST_WEIGHT)
 
 
 def _quantise_activations(source: Any, low: float, high: float) -> None:

@@ -39,7 +39,7 @@ class Normalise(torch.nn.Module):
         return (pixels.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) / self.std
 
 
-def load_network(saved: "SavedModel") -> IterativeCounter:
+def load_network(saved: SavedModel) -> IterativeCounter:
     """The saved model as an fp32 network in evaluation mode."""
     network = build(saved.config)
     try:
@@ -49,7 +49,7 @@ def load_network(saved: "SavedModel") -> IterativeCounter:
     return network.eval()
 
 
-def save_network(network: torch.nn.Module, config: ModelConfig, interval_width: float | None = None) -> "SavedModel":
+def save_network(network: torch.nn.Module, config: ModelConfig, interval_width: float | None = None) -> SavedModel:
     from crowd.saved import SavedModel
 
     arrays = {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in network.state_dict().items()}

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from crowd.config import PADDING_COLOUR, SIDE_MULTIPLE
 from crowd.images import resized
 from crowd.metrics import region_mask
+from crowd.tiling import round_up
 from crowd.training.recipe import DEFAULT_CROP_PX, Recipe
 
 FAR_SCALES = (0.25, 5.0)
@@ -119,10 +120,9 @@ def plan_step(recipe: Recipe, sources: Sequence[Source], visits: Sequence[int], 
 
 def canvas_for(crops: Sequence[Crop]) -> tuple[int, int]:
     """Width and height that hold every crop and suit the networks."""
-    sides = np.max([crop.size_wh for crop in crops], axis=0)
+    width, height = (max(crop.size_wh[axis] for crop in crops) for axis in range(2))
     # Batch normalisation needs more than one value a channel, even at 1/32 size with one crop.
-    width, height = np.maximum(sides + -sides % SIDE_MULTIPLE, 2 * SIDE_MULTIPLE).tolist()
-    return width, height
+    return max(round_up(width), 2 * SIDE_MULTIPLE), max(round_up(height), 2 * SIDE_MULTIPLE)
 
 
 def cut(example: Example, crop: Crop) -> Example:

@@ -77,7 +77,7 @@ class Learner:
         self._optimiser = _optimiser(self._stage, recipe)
         self._forward: Callable[[Tensor], Maps] = distribute(self.network)
         if device.type == "cuda" and self._forward is self.network and (recipe.crop or DEFAULT_CROP_PX) > 1:
-            self._forward = Replayed(self.network)
+            self._forward = Replayed(start.network)
         self._normalise = Normalise().to(device)
         self._teacher = None if teacher is None else InferenceGraph(teacher)
         if self._teacher is not None:

@@ -3,20 +3,17 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from crowd.config import SIDE_MULTIPLE
 from crowd.counter import Counter
 from crowd.engines import Engine
 from crowd.engines.pytorch import TorchEngine
-from crowd.intervals import Estimate
-from crowd.metrics import count_in_region, region_mask, score_image
 from crowd.networks import Normalise, save_network
 from crowd.networks.stage import IterativeCounter
+from crowd.tiling import round_up
 from crowd.training.crops import Example
 
 PROBE_PX = 192
@@ -29,7 +26,8 @@ def _device_of(network: IterativeCounter) -> torch.device:
 
 
 def _padded(maps: Tensor) -> Tensor:
-    return F.pad(maps, (0, -maps.shape[-1] % SIDE_MULTIPLE, 0, -maps.shape[-2] % SIDE_MULTIPLE))
+    height, width = maps.shape[-2:]
+    return F.pad(maps, (0, round_up(width) - width, 0, round_up(height) - height))
 
 
 @contextmanager
@@ -44,17 +42,6 @@ def counter_of(network: IterativeCounter, bf16: bool) -> Iterator[Counter]:
         engine = TorchEngine(copy.deepcopy(network), bf16=bf16)
     with torch.backends.cudnn.flags(enabled=True, benchmark=False):  # It would tune anew for each image's shape.
         yield Counter(save_network(network, network.config), engine)
-
-
-def branch_counts(counter: Counter, example: Example, low_stride: int) -> tuple[int, float, Estimate]:
-    """People in the image's region of interest: by its labels, the low-resolution map and the high-resolution one."""
-    counted = counter.count(example.pixels)
-    if example.roi_xy is None:
-        return len(example.heads_xy), counted.low_count, counted
-    region = region_mask(example.roi_xy, example.pixels.shape[:2])
-    score = score_image(counted.density, example.heads_xy, region)
-    low_count = count_in_region(counted.low_density, low_stride, region)
-    return score.true_count, low_count, replace(counted, count=score.count)
 
 
 @torch.no_grad()

@@ -29,7 +29,7 @@ class Encoded:
     def nbytes(self) -> int:
         return sum(x.nbytes for x in self.maps)
 
-    def to(self, device: torch.device | str) -> "Encoded":
+    def to(self, device: torch.device | str) -> Encoded:
         return Encoded([x.to(device) for x in self.maps], self.size_hw)
 
 

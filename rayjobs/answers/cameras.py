@@ -27,7 +27,7 @@ class Cameras:
     plan: ZonePlan | None = None
 
     @classmethod
-    def from_settings(cls, pattern: str | None, timezone: str = "UTC", zones: str | None = None) -> "Cameras":
+    def from_settings(cls, pattern: str | None, timezone: str = "UTC", zones: str | None = None) -> Cameras:
         time_zone(timezone)
         return cls(KeyPattern(pattern) if pattern else None, timezone, read_zones(zones) if zones else None)
 

@@ -48,7 +48,7 @@ class Notes:
     thresholds: tuple[Threshold, ...] = ()
 
     @classmethod
-    def of(cls, counts: pa.Table) -> "Notes":
+    def of(cls, counts: pa.Table) -> Notes:
         stored = json.loads((counts.schema.metadata or {}).get(_NOTES_KEY, "{}"))
         thresholds = tuple(Threshold(**fields) for fields in stored.get("thresholds", ()))
         return cls(stored.get("model"), stored.get("zones"), stored.get("pattern"), thresholds)

@@ -63,7 +63,7 @@ class Window:
     until: float = math.inf
 
     @classmethod
-    def parse(cls, since: str | datetime | None, until: str | datetime | None, timezone: str) -> "Window":
+    def parse(cls, since: str | datetime | None, until: str | datetime | None, timezone: str) -> Window:
         zone = time_zone(timezone)
         window = cls(
             parse_moment(str(since), zone) if since else -math.inf,

@@ -27,7 +27,7 @@ class Threshold:
     least_s: float
 
     @classmethod
-    def parse(cls, text: str, least_s: float = 0) -> "Threshold":
+    def parse(cls, text: str, least_s: float = 0) -> Threshold:
         """From `200` (people) or `4/m2`."""
         match = re.fullmatch(r"(\d+(?:\.\d+)?)(?:people)?((?:/|per)m\^?[2²])?", text.lower().replace(" ", ""))
         if match is None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import batched
 
 import ray
 from ray.util import ActorPool
@@ -33,7 +34,7 @@ def score_on_ray(
     actor = ray.remote(num_cpus=1, num_gpus=min(gpus, 1), max_restarts=RETRIES, max_task_retries=RETRIES)(_ScoringActor)
     model = ray.put(saved)
     pool = ActorPool([actor.remote(model, engine, 1, scale) for _ in range(actors)])
-    shards = [images[start : start + SHARD_IMAGES] for start in range(0, len(images), SHARD_IMAGES)]
+    shards = list(batched(images, SHARD_IMAGES, strict=False))
     try:
         for rows in pool.map_unordered(lambda worker, shard: worker.score.remote(shard), shards):
             yield from rows

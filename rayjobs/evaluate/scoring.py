@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from crowd.counter import Counter
 from crowd.engines import EngineName
 from crowd.intervals import Estimate
-from crowd.metrics import ImageScore, count_in_region, region_mask, score_image
+from crowd.metrics import ImageScore, score_count
 from crowd.saved import SavedModel
 from rayjobs.errors import BadInputError
 from rayjobs.io import storage
@@ -23,7 +23,7 @@ class ImageRow:
     image: str
     scene: str | None
     score: ImageScore | None = None  # None if the image could not be read.
-    low_count: float | None = None  # None if the model has no low-resolution branch.
+    low_branch_count: float | None = None  # None if the model has no low-resolution branch.
     estimate: Estimate | None = None  # Of the same region as `score`.
     status: str = "ok"
     error: str = ""
@@ -52,10 +52,5 @@ class Scorer:
             return ImageRow(image.image, image.scene, status=error.status, error=error.cause)
         except OSError as error:
             return ImageRow(image.image, image.scene, status="unreadable", error=error.strerror or str(error))
-        region = None if image.roi is None else region_mask(image.roi, (picture.shape[0], picture.shape[1]))
-        counted = self._counter.count(picture)
-        score = score_image(counted.density, image.points, region)
-        stride = self._config.low_stride
-        low_count = counted.low_count if region is None else count_in_region(counted.low_density, stride, region)
-        estimate = Estimate(score.count, counted.scale, counted.head_px, counted.width)
-        return ImageRow(image.image, image.scene, score, low_count if self._config.has_low else None, estimate)
+        score, low_branch_count, estimate = score_count(self._counter.count(picture), image.points, image.roi)
+        return ImageRow(image.image, image.scene, score, low_branch_count if self._config.has_low else None, estimate)

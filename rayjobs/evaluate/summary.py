@@ -16,7 +16,7 @@ from rayjobs.io import storage
 from rayjobs.io.tables import write_csv
 
 FORMAT = 1
-_NUMBERS = ("count", "difference", "low_count", *(f"game_{level}" for level in range(1, GAME_LEVELS)))
+_NUMBERS = ("count", "difference", "low_branch_count", *(f"game_{level}" for level in range(1, GAME_LEVELS)))
 _ESTIMATES = ("count_low", "count_high", "scale")
 _IMAGES = pa.schema(
     [("image", pa.string()), ("scene", pa.string()), ("true_count", pa.int64())]
@@ -83,7 +83,7 @@ class Evaluation:
         for row in self.rows:
             record: dict[str, Any] = {"image": row.image, "scene": row.scene, "status": row.status, "error": row.error}
             if score := row.score:
-                numbers = score.count, score.count - score.true_count, row.low_count, *score.game[1:]
+                numbers = score.count, score.count - score.true_count, row.low_branch_count, *score.game[1:]
                 record |= {name: value and round(value, 3) for name, value in zip(_NUMBERS, numbers, strict=True)}
                 record["true_count"] = score.true_count
                 record |= {
@@ -142,7 +142,7 @@ def summarise(rows: Sequence[ImageRow], engine: str) -> Evaluation:
     if not (scores := [row.score for row in rows if row.score]):
         raise JobError(f"no image could be read, such as {rows[0].image}: {rows[0].error}")
     counts, true_counts = [score.count for score in scores], [score.true_count for score in scores]
-    low_counts = [row.low_count for row in rows if row.low_count is not None]
+    low_branch_counts = [row.low_branch_count for row in rows if row.low_branch_count is not None]
     by_scene = defaultdict(list)
     for row in rows:
         if row.score and row.scene:
@@ -151,7 +151,7 @@ def summarise(rows: Sequence[ImageRow], engine: str) -> Evaluation:
         rows=tuple(rows),
         engine=engine,
         errors=count_errors(counts, true_counts),
-        low_errors=count_errors(low_counts, true_counts) if low_counts else None,
+        low_errors=count_errors(low_branch_counts, true_counts) if low_branch_counts else None,
         game=tuple(map(fmean, zip(*(score.game for score in scores), strict=True))),
         groups=tuple(count_groups(counts, true_counts)),
         scenes=tuple(

@@ -90,7 +90,7 @@ def time_zone(name: str) -> tzinfo:
         if re.fullmatch(r"[+-]\d\d:\d\d", name):
             return datetime.strptime(name, "%z").tzinfo or UTC
         return UTC if name == "UTC" else ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise SettingsError(f"unknown time zone {name!r}: give a name such as Europe/London, or +05:30") from None
 
 

@@ -30,7 +30,7 @@ def to_points(value: ArrayLike) -> Points:
     """Pairs of finite numbers, or a ValueError."""
     try:
         points = np.array(value, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         points = np.empty(0)
     if points.ndim != 2 or points.shape[1] != 2 or not np.isfinite(points).all():
         raise ValueError(f"expected points as [[x, y], ...], got {value!r:.60}")

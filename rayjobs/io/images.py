@@ -13,7 +13,7 @@ import pillow_heif
 import simplejpeg
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from crowd.images import MAX_PIXELS, Pixels, exif_tags, to_pixels
+from crowd.images import MAX_PIXELS, Pixels, exif_tags, orientation_of, to_pixels
 from crowd.jpeg import Jpeg, Picture
 from crowd.scale import scaled_size
 from rayjobs.errors import BadInputError, StorageError
@@ -79,9 +79,7 @@ def read_header(data: bytes | BinaryIO) -> ImageHeader:
 
 
 def _header(image: Image.Image) -> ImageHeader:
-    exif = exif_tags(image)
-    orientation = exif.get(ExifTags.Base.Orientation, 1)
-    orientation = int(orientation) if orientation in range(1, 9) else 1
+    exif, orientation = exif_tags(image), orientation_of(image)
     swapped = orientation >= 5 and image.format != "TIFF"  # Pillow gives a TIFF's upright size.
     stamp = exif.get(ExifTags.Base.DateTimeOriginal)
     offset = exif.get(ExifTags.Base.OffsetTimeOriginal, "")
@@ -107,7 +105,7 @@ def _opened(data: bytes | BinaryIO) -> Iterator[ImageFile.ImageFile]:
         raise BadInputError("too_large", f"the image has over {MAX_PIXELS // 10**6} megapixels") from error
     except UnidentifiedImageError as error:
         raise BadInputError("undecodable", "not an image of a known format, or its header is damaged") from error
-    except (StorageError, MemoryError):
+    except StorageError, MemoryError:
         raise
     except Exception as error:  # Pillow's plugins raise a dozen types for damaged data.
         cause = " ".join(str(error).split())

@@ -10,12 +10,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from rayjobs.errors import BadInputError, JobError
 from rayjobs.io import storage
-
-Item = TypeVar("Item")
 
 _READY, _END = "ready", "end"
 _WATCH_INTERVAL_S = 0.25
@@ -47,7 +45,7 @@ class IsolatedProcess:
                 child.kill()
             time.sleep(_WATCH_INTERVAL_S)
 
-    def run(self, function: Callable[..., Iterator[Item]], *arguments: Any, timeout_s: float) -> Iterator[Item]:
+    def run[Item](self, function: Callable[..., Iterator[Item]], *arguments: Any, timeout_s: float) -> Iterator[Item]:
         """Yield what the generator `function(*arguments)` yields in the child, waiting `timeout_s` for each item."""
         if self._child.poll() is not None:
             self.close()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from threading import Lock
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import boto3
 from botocore import UNSIGNED, exceptions
@@ -18,8 +18,6 @@ from botocore.config import Config
 from rayjobs.errors import StorageError
 from rayjobs.io.offline import forbid_metadata_probes
 from rayjobs.io.storage import S3_SCHEME, Entry, known_to_work
-
-Answer = TypeVar("Answer")
 
 OUTAGE_PATIENCE_S = 120.0
 RANGE_BYTES = 2 << 20
@@ -58,7 +56,7 @@ def _client() -> Any:
             raise StorageError(f"the AWS settings are not usable: {error}") from error
 
 
-def _call(location: str, request: Callable[[Any, str, str], Answer]) -> Answer:
+def _call[Answer](location: str, request: Callable[[Any, str, str], Answer]) -> Answer:
     """Run `request(client, bucket, key)`, waiting out throttling and outages."""
     bucket, _, key = location.removeprefix(S3_SCHEME).partition("/")
     client = _client()

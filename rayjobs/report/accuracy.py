@@ -39,7 +39,7 @@ def _scatter(
     plot = Plot(number_axis(both, "True count", from_zero=True), number_axis(both, "Predicted count", from_zero=True))
     plot.line([0, plot.x.high], [0, plot.x.high], "guide")
     shown = np.union1d(worst_first[:100], worst_first[:: len(counts) // _MOST_DOTS + 1])
-    tips = (f"{names[at]}: {show(counts[at])} counted, {true[at]:,.0f} true" for at in shown)
+    tips = (f"{names[at]}: {show(counts[at])} counted, {true[at]:,.0f} true" for at in shown.tolist())
     plot.dots(true[shown], counts[shown], "first", tips, radius=3)
     detail = "" if len(shown) == len(counts) else f"The worst and an even sample of {len(counts):,}"
     return Chart(

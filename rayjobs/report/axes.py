@@ -46,7 +46,7 @@ def number_axis(
 ) -> Axis:
     """An axis that ends on round numbers. whole: no tick between whole numbers."""
     known = _finite(values)
-    low, high = min(known.min(), 0) if from_zero else known.min(), known.max()
+    low, high = float(min(known.min(), 0) if from_zero else known.min()), float(known.max())
     if high - low <= 1e-9 * abs(high):
         low, high = (0, max(high, 1)) if from_zero else (low - (abs(low) / 10 or 1), high + (abs(high) / 10 or 1))
     step = _round_step(max((high - low) / ticks, 1 if whole else 0))

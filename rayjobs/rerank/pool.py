@@ -5,7 +5,7 @@ from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 from crowd.engines import gpu_count
 from detection.crew import LocalPool, Pool
@@ -21,8 +21,6 @@ from rayjobs.rerank.sampling import spread
 from rayjobs.rerank.worker import Held, Worker
 from rayjobs.runtime import local_cpus, ray_session, wants_ray
 from rayjobs.scan import Machine
-
-Result = TypeVar("Result")
 
 MIN_FRAMES_PER_WORKER = 16
 CPUS_WORTH_RAY = 16  # One process keeps fewer than this about as busy.
@@ -71,7 +69,7 @@ def _threads(cpus_per_node: int) -> int:
     return 4 if cpus_per_node >= 8 else 1
 
 
-def run_on_pool(
+def run_on_pool[Result](
     work: Callable[[Pool], Result], job: RerankJob, saved: SavedDetector, train_trunk: bool, examples: Sequence[Entry]
 ) -> Result:
     """If an actor is lost, `work` is called again with new ones, so it must resume from its own checkpoints.

@@ -1,18 +1,15 @@
 """Even samples of frames, and of listings too long to hold."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
-def spread(items: Sequence[Item], limit: int) -> list[Item]:
+def spread[Item](items: Sequence[Item], limit: int) -> list[Item]:
     """At most `limit` items, each from the middle of an equal stretch."""
     number = min(limit, len(items))
     return [items[(2 * index + 1) * len(items) // (2 * number)] for index in range(number)]
 
 
-def spread_stream(items: Iterable[Item], limit: int) -> list[Item]:
+def spread_stream[Item](items: Iterable[Item], limit: int) -> list[Item]:
     """The like of `spread` for a stream of unknown length, in bounded memory."""
     kept: list[Item] = []
     stride = 1

@@ -4,15 +4,12 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from queue import Empty, Full, Queue
-from typing import Any, Generic, TypeVar
-
-In = TypeVar("In")
-Out = TypeVar("Out")
+from typing import Any
 
 _POLL_S = 0.1
 
 
-class _SharedIterator(Generic[In]):
+class _SharedIterator[In]:
     def __init__(self, items: Iterable[In], stopped: threading.Event) -> None:
         self._items = iter(items)
         self._stopped = stopped
@@ -28,7 +25,7 @@ class _SharedIterator(Generic[In]):
             return next(self._items)
 
 
-def fan_out(
+def fan_out[In, Out](
     work: Callable[[Iterator[In]], Iterator[Out]],
     items: Iterable[In],
     threads: int,

@@ -11,14 +11,14 @@ from crowd.errors import CrowdError
 from crowd.training.recipe import Recipe
 from rayjobs.errors import SettingsError
 from rayjobs.progress import OnProgress
+from rayjobs.settings import shipped_or_given
 
 Protocol = Literal["shanghaitech", "ucf_cc_50", "worldexpo"]
 
 
 def named_config(name_or_location: str) -> str:
-    """The file of a config that ships with the package, such as "paper". Anything else is a location already."""
-    shipped = {file.stem: str(file) for file in Path(__file__).with_name("configs").glob("*.yaml")}
-    return shipped.get(name_or_location, name_or_location)
+    """The file of a config that ships with the package, such as "paper"."""
+    return shipped_or_given(name_or_location, Path(__file__).with_name("configs"))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,7 +83,7 @@ class BatchCutter:
         return collate(examples, canvas_for(crops)), warnings
 
 
-def prefetch(cutter: BatchCutter, stage: int, first_step: int, threads: int) -> Generator[Loaded, None, None]:
+def prefetch(cutter: BatchCutter, stage: int, first_step: int, threads: int) -> Generator[Loaded]:
     """Decoding and resizing release the GIL, so threads keep ahead of the step without copying between processes."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="crops")
     futures = (pool.submit(cutter, stage, step) for step in itertools.count(first_step))
@@ -96,9 +96,7 @@ def prefetch(cutter: BatchCutter, stage: int, first_step: int, threads: int) -> 
         pool.shutdown(cancel_futures=True)
 
 
-def stream(
-    cutter: BatchCutter, stage: int, first_step: int, tasks: int, steps: int | None
-) -> Generator[Loaded, None, None]:
+def stream(cutter: BatchCutter, stage: int, first_step: int, tasks: int, steps: int | None) -> Generator[Loaded]:
     """The same batches from Ray Data tasks, which hold no image for longer than it takes to crop it."""
     import ray.data
 

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from crowd.errors import CrowdError, NotFiniteError
 from crowd.intervals import calibrated_width
-from crowd.metrics import count_errors
+from crowd.metrics import count_errors, score_count
 from crowd.networks import load_network, save_network
 from crowd.saved import SavedModel
 from crowd.training.learner import Learner
 from crowd.training.memory import keep_freed_memory
 from crowd.training.starts import start_stage
-from crowd.training.validation import branch_counts, counter_of, ignores_its_input
+from crowd.training.validation import counter_of, ignores_its_input
 from rayjobs.errors import BadInputError, JobError
 from rayjobs.io import storage
 from rayjobs.progress import Progress
@@ -87,7 +87,7 @@ class _StageRun:
 
     def train(self, cutter: BatchCutter) -> None:
         state = self.state
-        load: Callable[..., Generator[Loaded, None, None]]
+        load: Callable[..., Generator[Loaded]]
         load = partial(stream, steps=self.job.steps) if self.plan.stream else prefetch
         # A GPU finishes a step far sooner than one core cuts its crops. A CPU takes far longer.
         loaders = (
@@ -185,8 +185,8 @@ class _StageRun:
         with counter_of(self.learner.averaged, self.learner.bf16) as counter:
             for row, image in zip(rows[share], images[share], strict=True):
                 try:
-                    people, low, high = branch_counts(counter, read_example(image), self.plan.config.low_stride)
-                    row[:] = people, low, high.count, high.spread
+                    score, low, high = score_count(counter.count(read_example(image).pixels), image.points, image.roi)
+                    row[:] = score.true_count, low, high.count, high.spread
                 except BadInputError as error:
                     self.listener.warn(str(error))
                 except NotFiniteError:

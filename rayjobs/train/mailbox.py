@@ -51,7 +51,7 @@ class Mailbox:
 
         return Listener(self.post, lambda validation: ray.get(self._actor.ask.remote(validation)), self.post)
 
-    def relay(self, work: Callable[[], Any], listener: Listener) -> tuple["Future[Any]", list[Any]]:
+    def relay(self, work: Callable[[], Any], listener: Listener) -> tuple[Future[Any], list[Any]]:
         """Run `work` to its end. Returns how it ended, and the letters that were not for the listener."""
         import ray
 

@@ -59,7 +59,7 @@ def _memory_bytes() -> int:
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     try:
         return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):  # No cgroup, or a limit of "max".
+    except OSError, ValueError:  # No cgroup, or a limit of "max".
         return total
 
 

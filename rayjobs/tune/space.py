@@ -9,7 +9,7 @@ from typing import Any
 
 from crowd.training.recipe import DEFAULT_CROP_PX
 from rayjobs.errors import SettingsError
-from rayjobs.settings import from_mapping, read_settings
+from rayjobs.settings import from_mapping, read_settings, shipped_or_given
 from rayjobs.train import TrainJob
 
 Settings = dict[str, Any]
@@ -70,8 +70,7 @@ def _around(value: float, factor: float) -> Range:
 
 def read_space(name_or_location: str, defaults: TrainJob) -> Space:
     """Every value is checked now, so that a slip costs no trial."""
-    shipped = {file.stem: str(file) for file in Path(__file__).with_name("spaces").glob("*.yaml")}
-    location = shipped.get(name_or_location, name_or_location)
+    location = shipped_or_given(name_or_location, Path(__file__).with_name("spaces"))
     choices: dict[str, list[Settings]] = {}
     ranges = {}
     try:

@@ -29,10 +29,8 @@ LEAST_SHARE = 0.5  # With less of its time left than this, a trial is not begun.
 class Study:
     def __init__(self, job: TuneJob) -> None:
         self.job, self.out = job, storage.absolute(job.out)
-        self.defaults = replace(
-            job.training(), **portable({"init": job.init, "teacher": job.teacher, "trunk": job.trunk})
-        )
-        self.defaults = replace(self.defaults, data=tuple(map(storage.absolute, job.data)))
+        weights = portable({"init": job.init, "teacher": job.teacher, "trunk": job.trunk})
+        self.defaults = replace(job.training(), data=tuple(map(storage.absolute, job.data)), **weights)
         self.space = read_space(job.space, self.defaults) if job.space else default_space(self.defaults)
         if job.seeds and self.space.seeds:
             raise SettingsError(f"give seeds as an option or in {job.space}, not both")

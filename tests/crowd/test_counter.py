@@ -12,7 +12,7 @@ import crowd
 from crowd.config import ModelConfig
 from crowd.counter import Counter
 from crowd.engines import calibrate as calibration
-from crowd.engines.compiled import runs_int8_exactly
+from crowd.engines.compiled import gains_from_int8
 from crowd.errors import CrowdError
 from crowd.networks import build, load_network, save_network
 from crowd.saved import SavedModel, shipped
@@ -20,7 +20,7 @@ from crowd.tiling import Tiling
 from crowd.training.starts import start_stage
 
 REFERENCE_COUNTS = {"A": [246.89, 1278.59, 398.12], "B": [22.74, 47.58, 57.65]}
-needs_vnni = pytest.mark.skipif(not runs_int8_exactly(), reason="int8 needs a CPU with VNNI")
+needs_int8 = pytest.mark.skipif(not gains_from_int8(), reason="int8 needs an x86 CPU with AVX2")
 
 
 def noise(height, width):
@@ -37,7 +37,7 @@ def photo(shared_data, part, number):
         ("torch", 1e-3),
         ("openvino-fp32", 1e-3),
         ("openvino-bf16", 0.02),
-        pytest.param("openvino-int8", 0.02, marks=needs_vnni),
+        pytest.param("openvino-int8", 0.02, marks=needs_int8),
         pytest.param("cuda", 0.01, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")),
     ],
 )
@@ -53,7 +53,7 @@ def test_any_size_gives_a_map_that_sums_to_the_count(size):
     counted = crowd.load().count(noise(*size))
     assert counted.density.shape == size
     assert counted.density.sum() == pytest.approx(counted.count)
-    assert 0 <= counted.low_count < 50
+    assert 0 <= counted.low_branch_count < 50
 
 
 def test_seams_do_not_change_the_count(shared_data):
@@ -62,7 +62,7 @@ def test_seams_do_not_change_the_count(shared_data):
     counter.tiling = Tiling(640 * 640, counter.tiling.margin)
     tiled = counter.count(image)
     assert len(list(counter.tiling.tiles(image.height, image.width))) > 2
-    assert (tiled.count, tiled.low_count) == pytest.approx((whole.count, whole.low_count), rel=1e-3)
+    assert (tiled.count, tiled.low_branch_count) == pytest.approx((whole.count, whole.low_branch_count), rel=1e-3)
 
 
 @given(st.integers(1, 3000), st.integers(1, 3000))
@@ -92,7 +92,7 @@ def test_a_two_stage_paper_model_compiles_for_any_size():
         assert compiled.count(noise(*size)).density == pytest.approx(reference.count(noise(*size)).density, rel=1e-2)
 
 
-@needs_vnni
+@needs_int8
 def test_a_stage_that_is_still_a_copy_of_the_one_before_runs_in_int8():
     first = load_network(shipped("fast"))
     network = start_stage(first.config, 0, first, first, trained=True).network
@@ -102,7 +102,7 @@ def test_a_stage_that_is_still_a_copy_of_the_one_before_runs_in_int8():
     assert counter.count(image).count == pytest.approx(exact, rel=0.1, abs=0.1)
 
 
-@needs_vnni
+@needs_int8
 def test_calibration_is_kept_only_if_the_counts_hold(shared_data, monkeypatch):
     images = [photo(shared_data, "A", number).crop((0, 200, 320, 520)) for number in (2, 3, 4)]
     assert calibration.calibrate(shipped("fast"), images).int8_ranges.keys() == shipped("fast").int8_ranges.keys()

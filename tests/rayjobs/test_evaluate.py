@@ -72,7 +72,7 @@ def test_a_region_limits_the_true_count_and_both_branches(tmp_path):
     whole = Counter(shipped("fast")).count(noise("a"))
     assert (left.score.true_count, right.score.true_count) == (1, 2)
     assert left.score.count == pytest.approx(whole.density[:, :64].sum(), rel=1e-3)
-    assert left.low_count + right.low_count == pytest.approx(whole.low_count, rel=1e-3)
+    assert left.low_branch_count + right.low_branch_count == pytest.approx(whole.low_branch_count, rel=1e-3)
 
 
 def test_another_evaluation_is_not_overwritten(run_cli, tmp_path):

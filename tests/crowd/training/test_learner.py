@@ -1,5 +1,4 @@
 import copy
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ from torch import nn
 from crowd.config import ModelConfig
 from crowd.counter import Counter
 from crowd.errors import CrowdError
+from crowd.metrics import score_count
 from crowd.networks import load_network
 from crowd.saved import shipped
 from crowd.training.cpu_layers import use_cpu_layers
@@ -18,7 +18,7 @@ from crowd.training.losses import map_loss
 from crowd.training.recipe import Recipe
 from crowd.training.spectral import SpectralConv2d
 from crowd.training.starts import Start, from_trunk, start_stage
-from crowd.training.validation import branch_counts, counter_of, ignores_its_input
+from crowd.training.validation import counter_of, ignores_its_input
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (45, 70, 3), dtype=np.uint8)
 EXAMPLE = Example(PIXELS, np.array([(10, 10), (60, 30)], np.float32))
@@ -102,10 +102,11 @@ def test_spectral_convolution_has_the_same_values_and_gradients(kernel, height, 
 def test_validation_counts_as_the_counter_does(fast):
     counted = Counter(shipped("fast"), "torch").count(PIXELS)
     with counter_of(fast, bf16=False) as counter:
-        people, low, high = branch_counts(counter, EXAMPLE, 4)
-        assert (people, low, high.count) == pytest.approx((2, counted.low_count, counted.count), rel=1e-3)
-        people, _, high = branch_counts(counter, replace(EXAMPLE, roi_xy=LEFT_HALF), 4)
-    assert (people, high.count) == pytest.approx((1, counted.density[:, :35].sum()), rel=1e-3)
+        validated = counter.count(PIXELS)
+    score, low, high = score_count(validated, EXAMPLE.heads_xy, None)
+    assert (score.true_count, low, high.count) == pytest.approx((2, counted.low_branch_count, counted.count), rel=1e-3)
+    score, _, high = score_count(validated, EXAMPLE.heads_xy, LEFT_HALF)
+    assert (score.true_count, high.count) == pytest.approx((1, counted.density[:, :35].sum()), rel=1e-3)
 
 
 def test_a_teacher_takes_its_share_of_the_targets_except_where_nobody_is(fast):
