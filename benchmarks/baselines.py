@@ -4,7 +4,6 @@ import runpy
 import subprocess
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -19,7 +18,7 @@ from PIL import Image
 from torch import nn
 from torchvision.transforms.functional import to_tensor
 
-from crowd.engines.convert import quantise
+from crowd.engines.convert import convert_module
 from crowd.engines.openvino_library import ov
 from crowd.networks import Normalise
 from detection.detectors.loading import load_detector
@@ -71,13 +70,10 @@ def zip_n_on_video(video: Path, every: int, frames: int) -> float:
     return rate(lambda frame: network(to_tensor(frame)[None]).sum().item(), islice(_frames(video, every), frames))
 
 
-def _int8_rate(network: nn.Module, shape: list[int], load: Callable[[Any], np.ndarray], items: Sequence[Any]) -> float:
+def _int8_rate(network: nn.Module, load: Callable[[Any], np.ndarray], items: Sequence[Any]) -> float:
     """As our engine runs a model: dense convolutions in 8 bits, an item to a core. Any range serves here."""
-    with warnings.catch_warnings(action="ignore"):
-        example = torch.from_numpy(load(items[0]))
-        graph = ov.convert_model(network.eval(), example_input=example, input=[(shape, ov.Type.u8)])
     dense = [name for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d) and layer.groups == 1]
-    quantise(graph, dict.fromkeys(dense, (0.0, 8.0)))
+    graph = convert_module(network.eval(), torch.from_numpy(load(items[0])), dict.fromkeys(dense, (0.0, 8.0)))
     settings = {"INFERENCE_PRECISION_HINT": "f32", "NUM_STREAMS": local_cpus(), "ENABLE_CPU_PINNING": False}
     compiled = ov.Core().compile_model(graph, "CPU", settings)
 
@@ -96,7 +92,7 @@ def _int8_rate(network: nn.Module, shape: list[int], load: Callable[[Any], np.nd
 
 def zip_n_on_our_engine(photos: Sequence[Path]) -> float:
     network = nn.Sequential(Normalise(), peers()["zip_n"]())
-    return _int8_rate(network, [1, -1, -1, 3], lambda photo: decode_image(photo.read_bytes())[None], photos)
+    return _int8_rate(network, lambda photo: decode_image(photo.read_bytes())[None], photos)
 
 
 def peak_macs_a_second() -> float:
@@ -106,7 +102,7 @@ def peak_macs_a_second() -> float:
         nn.Sequential(Normalise(), nn.Conv2d(3, 256, 1), nn.ReLU(), *wide),
         np.ones((1, 48, 48, 3), np.uint8),
     )
-    return _int8_rate(network, [1, 48, 48, 3], np.copy, [pixels] * 60) * 16 * 9 * (256 * 48) ** 2
+    return _int8_rate(network, np.copy, [pixels] * 60) * 16 * 9 * (256 * 48) ** 2
 
 
 def detector_loop(model: Path, video: Path, frames: int) -> float:

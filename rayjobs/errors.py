@@ -23,3 +23,10 @@ class BadInputError(JobError):
 
     def __str__(self) -> str:
         return self.cause
+
+
+def remote_cause(error: BaseException | None) -> str:
+    """One line on what went wrong in a worker. Ray keeps that as `cause`, amid tracebacks and advice."""
+    while isinstance(inner := getattr(error, "cause", None), BaseException):
+        error = inner
+    return f"{type(error).__name__}: {str(error).strip().partition('\n')[0]}"

@@ -1,11 +1,11 @@
 """Turns a saved model into an OpenVINO graph, optionally with its convolutions in 8 bits."""
 
-import re
-import warnings
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from crowd.engines.graph import InferenceGraph, example_pixels
 from crowd.engines.openvino_library import ov
@@ -15,25 +15,30 @@ from crowd.saved import Ranges, SavedModel
 
 # Seven bits. Without VNNI, x86 adds pairs of products in 16 bits, which eight-bit weights would overflow.
 _LARGEST_WEIGHT = 63
-_LAYER_NAME = re.compile(r"__module\.(.+)/aten::")  # How the converter records the torch module of each operation.
 
 
 def convert(saved: SavedModel, int8: bool) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # The tracer warns of every constant.
-        graph = ov.convert_model(
-            InferenceGraph(load_network(saved)), example_input=example_pixels(), input=[([1, -1, -1, 3], ov.Type.u8)]
-        )
-    if int8:
-        quantise(graph, saved.int8_ranges)
+    return convert_module(InferenceGraph(load_network(saved)), example_pixels(), saved.int8_ranges if int8 else {})
+
+
+def convert_module(module: nn.Module, pixels: Tensor, ranges: Ranges) -> Any:
+    """A graph for one image of any size, in which the layers in `ranges` are marked as 8-bit."""
+    # These networks never ask for a size, so a trace at one serves all. Symbolic sizes take seconds longer.
+    program = torch.export.export(module, (pixels,))
+    graph = ov.convert_model(program, input=[([1, -1, -1, 3], ov.Type.u8)])
+    if ranges:
+        parameters = program.graph_signature.inputs_to_parameters
+        calls = program.graph.find_nodes(op="call_function", target=torch.ops.aten.conv2d.default)
+        _quantise(graph, {call.name: parameters[str(call.args[1])].removesuffix(".weight") for call in calls}, ranges)
     return graph
 
 
-def quantise(graph: Any, ranges: Ranges) -> None:
-    """Mark the inputs and weights of each layer in `ranges` as 8-bit. The CPU plugin then picks integer kernels."""
+def _quantise(graph: Any, layer_of_call: dict[str, str], ranges: Ranges) -> None:
+    """Mark the inputs and weights of the layers. The CPU plugin then picks integer kernels."""
     convolutions = {
-        found[1]: operation
+        layer_of_call.get(operation.get_friendly_name().partition("/")[0]): operation
         for operation in graph.get_ordered_ops()
-        if operation.get_type_name() == "Convolution" and (found := _LAYER_NAME.match(operation.get_friendly_name()))
+        if operation.get_type_name() == "Convolution"
     }
     # Conversion merges equal layers, such as the trunk of a stage that is still a copy of the one before.
     present = [name for name in ranges if name in convolutions]

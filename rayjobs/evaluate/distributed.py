@@ -9,7 +9,7 @@ from ray.util import ActorPool
 
 from crowd.engines import EngineName
 from crowd.saved import SavedModel
-from rayjobs.errors import JobError
+from rayjobs.errors import JobError, remote_cause
 from rayjobs.evaluate.scoring import ImageRow, Scorer
 from rayjobs.io.labels import LabelledImage
 from rayjobs.runtime import Cluster
@@ -39,4 +39,4 @@ def score_on_ray(
         for rows in pool.map_unordered(lambda worker, shard: worker.score.remote(shard), shards):
             yield from rows
     except ray.exceptions.RayError as error:
-        raise JobError(f"Ray could not finish the evaluation: {str(error).strip().splitlines()[-1]}") from error
+        raise JobError(f"Ray could not finish the evaluation: {remote_cause(error)}") from error

@@ -11,7 +11,7 @@ from crowd.engines import gpu_count
 from detection.crew import LocalPool, Pool
 from detection.errors import DetectionError
 from detection.saved import SavedDetector
-from rayjobs.errors import JobError
+from rayjobs.errors import JobError, remote_cause
 from rayjobs.io import storage
 from rayjobs.io.containers import is_video
 from rayjobs.io.frames import Failure
@@ -59,9 +59,8 @@ class RayPool:
                 cause = cause.cause
             if isinstance(cause, JobError | DetectionError):
                 raise cause from None
-            last = str(error).strip().splitlines()[-1]
             kind = _WorkerLostError if isinstance(cause, ray.exceptions.RayError) else JobError
-            raise kind(f"a Ray worker failed ({last}): run the command again to go on") from error
+            raise kind(f"a Ray worker failed ({remote_cause(error)}): run the command again to go on") from error
 
 
 def _threads(cpus_per_node: int) -> int:

@@ -18,7 +18,7 @@ import ray
 
 from crowd.errors import CrowdError
 from detection.errors import DetectionError
-from rayjobs.errors import JobError
+from rayjobs.errors import JobError, remote_cause
 from rayjobs.io import storage
 from rayjobs.io.frames import Piece
 from rayjobs.io.runs import RUN_FILE
@@ -162,8 +162,7 @@ def scan_on_ray(
                     raise tally
                 yield tally
     except ray.exceptions.RayError as error:
-        cause = str(error).strip().splitlines()[-1]
-        raise JobError(f"Ray could not finish the job ({cause}): run the command again to go on") from error
+        raise JobError(f"Ray could not finish ({remote_cause(error)}): run the command again to go on") from error
     finally:
         ray.kill(log)
     if listing_errors:

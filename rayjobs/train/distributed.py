@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from crowd.errors import CrowdError
-from rayjobs.errors import JobError, SettingsError
+from rayjobs.errors import JobError, SettingsError, remote_cause
 from rayjobs.io import storage
 from rayjobs.progress import Progress
 from rayjobs.runtime import Cluster, ray_session, wants_ray
@@ -119,7 +119,7 @@ def run_on_ray(plan: Plan, listener: Listener) -> TrainResult:
     if not outcomes:
         failure = ended.exception()
         cause = next(iter(getattr(failure, "worker_failures", {}).values()), failure)
-        raise JobError(f"training failed, and the same command resumes it: {str(cause).strip().splitlines()[-1]}")
+        raise JobError(f"training failed, and the same command resumes it: {remote_cause(cause)}")
     if isinstance(outcomes[-1], Exception):
         raise outcomes[-1]
     return outcomes[-1]

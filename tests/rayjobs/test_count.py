@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from PIL import Image
 
 from rayjobs.count import CountJob, count
 from rayjobs.io import storage
@@ -67,6 +68,21 @@ def test_a_rerun_counts_only_what_is_new_changed_or_failed(tmp_path, write_photo
     count(CountJob(inputs=job.inputs, out=str(tmp_path / "clean")))
     assert rows(job.out) == rows(tmp_path / "clean")
     assert rows(job.out)[0]["source"] == kept
+
+
+def test_a_row_has_its_interval_and_the_scale_that_was_given(tmp_path, run_cli, write_photos):
+    write_photos(tmp_path / "in", 1)
+    run_cli("count", tmp_path / "in", "--out", tmp_path / "out", "--scale", "1.5")
+    (row,) = rows(tmp_path / "out")
+    assert row["scale"] == 1.5
+    assert 0 <= row["count_low"] <= row["count"] < row["count_high"]
+
+
+def test_a_scale_that_makes_a_photo_too_large_costs_only_its_row(tmp_path, run_cli, write_photos):
+    write_photos(tmp_path / "in", 1)
+    Image.new("RGB", (2400, 1800)).save(tmp_path / "in/large.png")
+    assert run_cli("count", tmp_path / "in", "--out", tmp_path / "out", "--scale", "8").exit_code == 3
+    assert [row["status"] for row in rows(tmp_path / "out")] == ["ok", "too_large"]
 
 
 def test_other_settings_are_refused_by_name(tmp_path, run_cli, write_photos):

@@ -37,7 +37,10 @@ def read_csv(location):
 def test_the_figures_are_those_of_cli_count(run_cli, tmp_path):
     data = write_labelled(tmp_path / "data")
     assert run_cli("count", data, "--out", tmp_path / "counts").exit_code == 0
-    counts = [float(row["count"]) for row in read_csv(tmp_path / "counts/counts.csv")]
+    table = read_csv(tmp_path / "counts/counts.csv")
+    counts, lows, highs = (
+        np.array([float(row[name]) for row in table]) for name in ("count", "count_low", "count_high")
+    )
     errors = np.subtract(counts, list(TRUE_COUNTS.values()))
 
     result = run_cli("eval", "--data", data, "--model", "fast", "--out", tmp_path / "eval")
@@ -48,6 +51,10 @@ def test_the_figures_are_those_of_cli_count(run_cli, tmp_path):
     assert (metrics["mae"], metrics["rmse"], metrics["bias"]) == pytest.approx(expected, abs=0.002)
     assert metrics["scene_mean_mae"] == pytest.approx((np.abs(errors[:2]).mean() + abs(errors[2])) / 2, abs=0.002)
     assert [group["mean_true"] for group in metrics["groups"]] == [0, 3, 7]
+    held = (lows <= list(TRUE_COUNTS.values())) & (highs >= list(TRUE_COUNTS.values()))
+    assert metrics["intervals"] == pytest.approx(
+        {"coverage": held.mean(), "mean_width": (highs - lows).mean()}, abs=0.01
+    )
     assert result.stdout.startswith(f"MAE {metrics['mae']:.2f}, RMSE")
     assert "Low-resolution branch: MAE" in result.stdout
 
