@@ -29,7 +29,7 @@ class Tiling:
 
     @classmethod
     def for_model(cls, config: ModelConfig) -> Tiling:
-        # `paper` holds 64 channels at full size, and sees less far than the pyramids.
+        # `paper` holds 64 channels at full size, and sees less far than the others.
         side, margin = {"paper": (1024, 96), "fast": (2048, 128), "best": (1536, 128)}[config.architecture]
         return cls(side**2, margin * config.stages)
 

@@ -1,26 +1,29 @@
 """The ic-CNN networks, and their way to and from a saved model."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from crowd.config import ModelConfig
+from crowd.config import Architecture, ModelConfig
 from crowd.errors import CrowdError
+from crowd.networks.best import BestStage
+from crowd.networks.fast import FastStage
 from crowd.networks.paper import PaperStage
-from crowd.networks.pyramid import PyramidStage
-from crowd.networks.stage import IterativeCounter
+from crowd.networks.stage import IterativeCounter, Stage
 
 if TYPE_CHECKING:
     from crowd.saved import SavedModel
 
+STAGES: dict[Architecture, Callable[..., Stage]] = {"fast": FastStage, "paper": PaperStage, "best": BestStage}
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 def build(config: ModelConfig) -> IterativeCounter:
     """A network with fresh weights."""
-    kind = PaperStage if config.architecture == "paper" else PyramidStage
+    kind = STAGES[config.architecture]
     return IterativeCounter(config, [kind(config, earlier_maps=2 * index) for index in range(config.stages)])
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from crowd.config import FUSION_STRIDE, SIZE_STRIDE, ModelConfig
 
+LOW_FEATURE_STRIDE = 8  # Of the last features of the low-resolution branch, in `fast` and `best`.
 # A fresh network starts near a typical density. A ReLU must start above zero to learn at all.
 OUTPUT_BIAS = {"softplus": -2.0, "relu": 0.1}
 
@@ -40,6 +41,11 @@ def restride(maps: Tensor, stride: int, to: int) -> Tensor:
 def joined(*parts: Tensor) -> Tensor:
     """Side by side as channels. A one-channel map has no layout of its own, and would spoil the others'."""
     return torch.cat([part.to(parts[0].dtype, memory_format=torch.channels_last) for part in parts], 1)
+
+
+def block(inputs: int, outputs: int, kernel: int = 3, dilation: int = 1, stride: int = 1) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, dilation * (kernel // 2), dilation, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
 def output_layer(inputs: int, outputs: int, config: ModelConfig) -> nn.Conv2d:

@@ -7,7 +7,7 @@ from crowd.training.spectral import LEAST_CHANNELS, SpectralConv2d
 
 
 class FloatConv2d(nn.Conv2d):
-    """oneDNN has no bf16 backward kernels for strided or wide depthwise layers, and falls back on slow ones."""
+    """oneDNN has no bf16 backward kernels for wide depthwise layers, and falls back on slow ones."""
 
     def forward(self, features: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):
@@ -19,7 +19,7 @@ def use_cpu_layers(network: nn.Module) -> None:
     for layer in network.modules():
         if type(layer) is not nn.Conv2d:
             continue
-        if layer.groups > 1 and (layer.kernel_size[0] > 3 or layer.stride[0] > 1):
+        if layer.groups > 1 and layer.kernel_size[0] > 3:
             layer.__class__ = FloatConv2d
         elif layer.groups == 1 and layer.in_channels >= LEAST_CHANNELS and layer.kernel_size in ((5, 5), (7, 7)):
             layer.__class__ = SpectralConv2d

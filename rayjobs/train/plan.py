@@ -23,7 +23,7 @@ from rayjobs.train.files import RunFiles
 from rayjobs.train.job import TrainJob
 
 TRUNKS: dict[Architecture, str] = {
-    "fast": "timm/mobilenetv4_conv_small.e2400_r224_in1k",
+    "fast": "timm/resnet18.a1_in1k",
     "best": "timm/convnext_tiny.fb_in22k_ft_in1k",
     "paper": "timm/vgg16.tv_in1k",
 }

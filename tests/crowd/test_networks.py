@@ -5,24 +5,24 @@ import torch.nn.functional as F
 from crowd.config import ModelConfig
 from crowd.errors import CrowdError
 from crowd.networks import build, load_network, save_network
-from crowd.networks.trunks import MobileNet
+from crowd.networks.fast import Trunk
 from crowd.saved import SavedModel
 
 IMAGES = torch.randn(1, 3, 32, 64, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize(("architecture", "parameters"), [("paper", 7_943_230), ("fast", 1_989_717)])
+@pytest.mark.parametrize(("architecture", "parameters"), [("paper", 7_943_230), ("fast", 3_505_363)])
 def test_parameter_counts(architecture, parameters):
     assert sum(weight.numel() for weight in build(ModelConfig(architecture=architecture)).parameters()) == parameters
 
 
-def test_the_fast_trunk_is_timms_mobilenet():
+def test_the_fast_trunk_is_timms_resnet():
     import timm
 
-    reference, trunk = timm.create_model("mobilenetv4_conv_small").eval(), MobileNet(deep=True).eval()
+    reference, trunk = timm.create_model("resnet18").eval(), Trunk(deep=True).eval()
     assert not trunk.load_state_dict(reference.state_dict(), strict=False).missing_keys
-    expected = reference.blocks[:4](reference.bn1(reference.conv_stem(IMAGES)))
-    torch.testing.assert_close(trunk(IMAGES)[-1], expected, atol=0, rtol=1e-5)
+    (expected,) = reference.forward_intermediates(IMAGES, indices=[3], intermediates_only=True)
+    torch.testing.assert_close(trunk.layer3(trunk.layer2(trunk(IMAGES))), expected, atol=0, rtol=1e-5)
 
 
 def test_paper_head_equals_the_papers_order_of_layers():
