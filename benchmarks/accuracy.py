@@ -2,7 +2,7 @@
 
     python -m benchmarks.accuracy [--model M] [splits] [engines] [sizes] [nobody] [cameras]
 
-No picture here was trained on, and none was used to choose a setting.
+None of these pictures was used to choose a setting. Only the COCO photos were ever trained on, by the starter weights.
 """
 
 import argparse
@@ -14,14 +14,16 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from PIL import Image
+from sklearn.datasets import load_sample_images
 
 from benchmarks.inputs import PARTS, PHOTOS, SCENES, at_size
-from benchmarks.shipped_data import unseen_photos_of_nobody
+from benchmarks.shipped_data import photos_of_nobody_left_out
 from rayjobs.io.labels import read_labelled
 from rayjobs.io.tables import read_parquet
 from tests.servers import SHARED_DATA
 
 ENLARGED, MOSAICS = 64, 8
+UNSEEN_NOBODY = ("formats/coco/*403013.jpg", "video/video_270.mov", "video/chrome57.webm")
 
 
 class Bench:
@@ -68,8 +70,10 @@ class Bench:
         for colour in ("black", "grey", "white"):
             Image.new("RGB", (3840, 2160), colour).save(file := self._scratch / f"{colour}.png")
             print(f"A {colour} 4K frame: {self._count(file)['count'][0].as_py():.3f}")
-        counts = self._count(*unseen_photos_of_nobody(SHARED_DATA))["count"].to_numpy()
-        print(f"{len(counts)} photos of nobody: mean {counts.mean():.2f}, most {counts.max():.2f}")
+        unseen = [*map(SHARED_DATA.joinpath, UNSEEN_NOBODY), *load_sample_images().filenames]
+        for name, files in (("COCO photos", photos_of_nobody_left_out(SHARED_DATA)), ("unseen pictures", unseen)):
+            counts = self._count(*files)["count"].to_numpy()
+            print(f"{len(counts)} {name} of nobody: mean {counts.mean():.2f}, most {counts.max():.2f}")
 
     def cameras(self) -> None:
         scene = SCENES / "PETS09-S2L1"

@@ -44,9 +44,9 @@ def read_text(location: str, max_bytes: int = MAX_BYTES) -> str:
         raise DocumentError(location, f"is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
 
 
-def read_json(location: str, max_bytes: int = MAX_BYTES) -> Any:
+def read_json(location: str, max_bytes: int = MAX_BYTES, **decoding: Any) -> Any:
     try:
-        document = json.loads(read_limited(location, max_bytes))
+        document = json.loads(read_limited(location, max_bytes), **decoding)
     except RecursionError:
         raise _too_deep(location) from None
     except ValueError as error:

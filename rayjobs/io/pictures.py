@@ -24,10 +24,10 @@ def to_jpeg(picture: Image.Image, quality: int = 85) -> bytes:
     return buffer.getvalue()
 
 
-def to_npy(array: NDArray[np.float32]) -> memoryview:
+def to_npy(array: NDArray[np.float32]) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, array)
-    return buffer.getbuffer()
+    return buffer.getvalue()
 
 
 def from_npy(data: bytes) -> NDArray[np.float32]:

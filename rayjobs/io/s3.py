@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from threading import Lock
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import boto3
 from botocore import UNSIGNED, exceptions
@@ -108,8 +108,12 @@ def read_bytes(location: str) -> bytes:
     return _call(location, lambda client, bucket, key: client.get_object(Bucket=bucket, Key=key)["Body"].read())
 
 
-def write_bytes(location: str, data: bytes | memoryview) -> None:
-    _call(location, lambda client, bucket, key: client.put_object(Bucket=bucket, Key=key, Body=bytes(data)))
+def write_file(location: str, content: IO[bytes]) -> None:
+    def put(client: Any, bucket: str, key: str) -> None:
+        content.seek(0)  # An earlier try may have read it.
+        client.put_object(Bucket=bucket, Key=key, Body=content)
+
+    _call(location, put)
 
 
 def delete(location: str) -> None:

@@ -3,14 +3,16 @@
 A missing or forbidden file raises the usual `OSError` on both. Trouble with a whole store raises `StorageError`.
 """
 
+import io
 import os
 import posixpath
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from threading import Event
 from types import ModuleType
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
 from rayjobs.errors import StorageError
 
@@ -64,17 +66,22 @@ def open_file(location: str) -> BinaryIO:
     return _s3().open_file(location) if is_s3(location) else open(location, "rb")
 
 
-def write_bytes(location: str, data: bytes | memoryview) -> None:
+def write_bytes(location: str, data: bytes) -> None:
+    write_file(location, io.BytesIO(data))
+
+
+def write_file(location: str, content: IO[bytes]) -> None:
     """Write a whole file, making its folders. Readers see the old content or the new, never a mix."""
     if is_s3(location):
-        _s3().write_bytes(location, data)
+        _s3().write_file(location, content)
         return
     path = Path(location)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
-            file.write(data)
+            content.seek(0)
+            shutil.copyfileobj(content, file)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

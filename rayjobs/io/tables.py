@@ -1,8 +1,9 @@
 """Result tables as Parquet and CSV, each published in one write."""
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,11 +13,19 @@ import pyarrow.parquet as pq
 from rayjobs.errors import JobError
 from rayjobs.io import storage
 
+_LARGEST_IN_MEMORY = 16 << 20  # Bytes. A larger file is drafted on disk.
+
+
+@contextmanager
+def _published(location: str) -> Iterator[IO[bytes]]:
+    with SpooledTemporaryFile(_LARGEST_IN_MEMORY) as draft:
+        yield draft
+        storage.write_file(location, draft)
+
 
 def write_parquet(location: str, table: pa.Table) -> None:
-    sink = io.BytesIO()  # It grows in place, whereas Arrow's own buffer is copied at each doubling.
-    pq.write_table(table, sink, compression="zstd", row_group_size=1 << 17)
-    storage.write_bytes(location, sink.getbuffer())
+    with _published(location) as sink:
+        pq.write_table(table, sink, compression="zstd", row_group_size=1 << 17)
 
 
 class FetchedParquet:
@@ -47,10 +56,9 @@ def read_parquet(location: str, columns: list[str] | None = None) -> pa.Table:
 def write_csv(location: str, table: pa.Table) -> None:
     """Write UTF-8 CSV. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     inert = pa.table([_inert(column) for column in table.columns], names=table.column_names)
-    sink = io.BytesIO()
-    sink.write(",".join(table.column_names).encode() + b"\n")  # Arrow would quote every name.
-    pyarrow.csv.write_csv(inert, sink, pyarrow.csv.WriteOptions(include_header=False))
-    storage.write_bytes(location, sink.getbuffer())
+    with _published(location) as sink:
+        sink.write(",".join(table.column_names).encode() + b"\n")  # Arrow would quote every name.
+        pyarrow.csv.write_csv(inert, sink, pyarrow.csv.WriteOptions(include_header=False))
 
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:

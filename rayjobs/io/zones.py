@@ -16,7 +16,7 @@ from crowd.ground import Ground
 from crowd.zones import Layout, Zone
 from rayjobs.errors import JobError
 from rayjobs.io import storage
-from rayjobs.io.documents import MIB, read_limited, read_xml
+from rayjobs.io.documents import MIB, read_json, read_xml
 from rayjobs.io.drawings import Drawing, from_cvat, from_labelme, to_points
 from rayjobs.io.globs import SourceGlob
 from rayjobs.io.runs import RUN_FILE
@@ -102,11 +102,9 @@ def _may_hold_zones(below_folder: str) -> bool:
 def _naming(place: str) -> Iterator[None]:
     try:
         yield
-    except json.JSONDecodeError as error:
-        raise JobError(f"{place}: is not valid JSON: {error}") from error
     except KeyError as error:
         raise JobError(f"{place}: {error} is missing") from error
-    except (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError, JobError) as error:
+    except (ValueError, TypeError, AttributeError, IndexError, OverflowError, JobError) as error:
         raise JobError(str(error) if str(error).startswith(place) else f"{place}: {error}") from error
 
 
@@ -114,7 +112,7 @@ def _load(file: str) -> dict[str, Any] | list[Drawing]:
     """The entries of our own JSON, or the drawings of a tool's file."""
     if file.lower().endswith(".xml"):
         return from_cvat(read_xml(file, MAX_BYTES))
-    document = json.loads(read_limited(file, MAX_BYTES), object_pairs_hook=_without_repeats)
+    document = read_json(file, MAX_BYTES, object_pairs_hook=_without_repeats)
     if not isinstance(document, dict):
         raise ValueError('expected {"<glob of sources>": {"zones": {"<name>": {"polygon": [[x, y], ...]}}}}')
     return from_labelme(document, file) if isinstance(document.get("shapes"), list) else document

@@ -121,9 +121,12 @@ def read_rows(out: str, columns: pa.Schema) -> pa.Table:
     order = _settle(_decode(parts, _KEYS))[0]
     # A column at a time: sorting a whole table would hold it three times over.
     table = pa.table([_decode(parts, [field])[0].take(order) for field in schema], schema=schema)
-    if len(parts) > MAX_LOOSE_PARTS + len(table) // MERGED_PART_ROWS:
+    locations = [part.location for part in parts]
+    del parts
+    pa.default_memory_pool().release_unused()
+    if len(locations) > MAX_LOOSE_PARTS + len(table) // MERGED_PART_ROWS:
         for start in range(0, len(table), MERGED_PART_ROWS):
             _write_part(out, table.slice(start, MERGED_PART_ROWS))
         with ThreadPoolExecutor(16) as pool:
-            list(pool.map(storage.delete, [part.location for part in parts]))
+            list(pool.map(storage.delete, locations))
     return table

@@ -105,7 +105,7 @@ class RunFiles:
             best["best_model"] = torch.frombuffer(bytearray(state.best_model.data), dtype=torch.uint8)
         buffer = io.BytesIO()
         torch.save({"format": FORMAT, "state": vars(state) | best, "learner": learner}, buffer)
-        storage.write_bytes(self._checkpoint(state.stage), buffer.getbuffer())
+        storage.write_bytes(self._checkpoint(state.stage), buffer.getvalue())
 
     def load_checkpoint(self, stage: int) -> tuple[StageState, dict[str, Any] | None]:
         """The stage as it was last saved, with its learner's state, or a stage that has not begun."""

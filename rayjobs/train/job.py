@@ -47,6 +47,7 @@ class TrainJob(Recipe):
     minutes: float | None = None  # For the whole job.
     validation: float = 0.1  # Below 1, the share of the images that is held out; otherwise their number.
     validations: int = 5  # For each stage, evenly spaced, the last at its end.
+    start_competes: bool = True  # A trained start is kept if it validates best. Unfair if it has seen those images.
 
     address: str | None = None
     workers: int | None = None  # One for each GPU, or one.

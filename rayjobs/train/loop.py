@@ -93,7 +93,7 @@ class _StageRun:
         loaders = (
             min(self.team.threads, MOST_LOADERS) if self.team.device.type == "cuda" else 1 + self.team.threads // 8
         )
-        if state.marks_passed < 0 and self.warm:
+        if state.marks_passed < 0 and self.warm and self.job.start_competes:
             self._validate(0)  # So that training never hands back something worse than it was given.
         elif self.budget:
             self._time_validation(self.budget)

@@ -121,7 +121,7 @@ def test_cvat_for_video(read):
         ({"*": {"zones": {" ": SQUARE}}}, "has no name"),
         ({"*": {"zones": {"\ud800": SQUARE}}}, "surrogates"),
         ("[]", "glob of sources"),
-        ("[" * 100_000, "recursion"),
+        ("[" * 100_000, "nested"),
         ('{"*": {"zones": {"a": [], "a": []}}}', "'a' is given twice"),
         ('{"*": {"ignored": []}}', "unknown key 'ignored'"),
         ('{"*": {"zones": {"a": {}}}}', "zone 'a': 'polygon' is missing"),

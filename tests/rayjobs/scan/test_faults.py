@@ -103,8 +103,8 @@ def test_inputs_deleted_and_replaced_after_listing(tmp_path, write_photos, monke
 def test_a_file_that_kills_the_decoder_costs_one_row(tmp_path, write_photos, monkeypatch):
     _, poison, _ = write_photos(tmp_path / "in", 3)
 
-    def run(self, function, piece, timeout_s, run=reader.Reader.run):
-        call = (signal.raise_signal, signal.SIGSEGV) if piece.entry.location == poison else (function, piece)
+    def run(self, function, piece, *rest, timeout_s, run=reader.Reader.run):
+        call = (signal.raise_signal, signal.SIGSEGV) if piece.entry.location == poison else (function, piece, *rest)
         return run(self, *call, timeout_s=timeout_s)
 
     monkeypatch.setattr(reader.Reader, "run", run)
