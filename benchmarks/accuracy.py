@@ -23,7 +23,7 @@ from rayjobs.io.tables import read_parquet
 from tests.servers import SHARED_DATA
 
 ENLARGED, MOSAICS = 64, 8
-UNSEEN_NOBODY = ("formats/coco/*403013.jpg", "video/video_270.mov", "video/chrome57.webm")
+UNSEEN_NOBODY = ("formats/coco/000000403013.jpg", "video/video_270.mov", "video/chrome57.webm")
 
 
 class Bench:
@@ -49,9 +49,8 @@ class Bench:
             self._photos(f"Part {part}", self._truth[part], photos[0].parent)
 
     def engines(self) -> None:
-        for engine in ("openvino-bf16", "openvino-fp32"):
-            for part, photos in PHOTOS.items():
-                self._photos(f"Part {part}, {engine}", self._truth[part], photos[0].parent, "--engine", engine)
+        for part, photos in PHOTOS.items():
+            self._photos(f"Part {part} in fp32", self._truth[part], photos[0].parent, "--engine", "openvino-fp32")
 
     def sizes(self) -> None:
         photos, truth = PHOTOS["B"], self._truth["B"]

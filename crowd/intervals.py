@@ -1,6 +1,6 @@
 """A count with its 90% interval.
 
-How an error grows with the count and with the picture's difficulty is fixed here. How large it is for a model is one
+How an error grows with the count and as heads shrink is fixed here. How large it is for a model is one
 number, `interval_width`, which is measured on images that the model was not trained on.
 """
 
@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 COVERAGE = 0.9
 ENOUGH_FOR_A_QUANTILE = 30
+HEAD_PX = (4.0, 24.0)  # Over this range, smaller heads mean larger errors.
+FEW_PEOPLE = 5  # Errors are a share of a crowd, but do not shrink to nothing with a handful.
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Estimate:
     @property
     def spread(self) -> float:
         """What errors are in proportion to."""
-        return (self.count + 1) ** 0.75
+        return (self.count + FEW_PEOPLE) / math.sqrt(min(max(self.head_px, HEAD_PX[0]), HEAD_PX[1]) / HEAD_PX[1])
 
     @property
     def count_low(self) -> float | None:

@@ -1,6 +1,6 @@
 """Chooses the scale at which a picture is counted, from the size of the heads that the network sees in it.
 
-The first look is at about a megapixel, and is also the count if its heads are of a size that the network knows well.
+The first look is at about 0.4 megapixels, and is also the count if its heads are of a size that the network knows.
 Otherwise the picture is looked at again, at the scale that should make them so. Nothing but the picture's own pixels
 comes into it, so a video's frames count the same however they are shared out.
 """
@@ -9,14 +9,17 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-FIRST_LOOK_PIXELS = 1 << 20
+FIRST_LOOK_PIXELS = 3 << 17
 MOST_LOOKS = 4
-EASY_HEAD_PX = (12.0, 36.0)
-WANTED_HEAD_PX = (18.0, 24.0)  # For heads that were too small, and too large.
+EASY_HEAD_PX = (7.5, 30.0)
+# Heads that vanish are missing from the mean, so a picture that was once too crowded must pass a stricter test.
+LEAST_HEAD_AGAIN_PX = 12.0
+WANTED_HEAD_PX = (14.0, 20.0)  # For heads that were too small, and too large.
 MOST_ENLARGEMENT = 2.0
-MOST_ENLARGED_PIXELS = 1 << 22
+NEARLY_ONE = 0.25  # Octaves. Resizing by less would blur a picture for little gain.
 LEAST_SIDE_PX = 192  # Of the longer side.
 NOBODY = 0.5  # People.
+TRACE_MARGIN = 1.25
 HIDING_SCALE = 0.3  # Below this, people who could be counted at full size may have vanished.
 
 
@@ -30,8 +33,17 @@ def scaled_size(size_hw: Sequence[int], scale: float) -> tuple[int, int]:
     return max(1, round(size_hw[0] * scale)), max(1, round(size_hw[1] * scale))
 
 
+def fitting_scale(size_hw: Sequence[int], pixels: int) -> float:
+    """The scale that gives a picture this many pixels."""
+    return math.sqrt(pixels / (size_hw[0] * size_hw[1]))
+
+
 def first_scale(size_hw: Sequence[int]) -> float:
-    return min(1.0, math.sqrt(FIRST_LOOK_PIXELS / (size_hw[0] * size_hw[1])))
+    return _snapped(min(1.0, fitting_scale(size_hw, FIRST_LOOK_PIXELS)))
+
+
+def _snapped(scale: float) -> float:
+    return 1.0 if abs(math.log2(scale)) < NEARLY_ONE else scale
 
 
 def next_scale(size_hw: Sequence[int], sightings: Sequence[Sighting]) -> float | None:
@@ -39,15 +51,21 @@ def next_scale(size_hw: Sequence[int], sightings: Sequence[Sighting]) -> float |
     first, last = sightings[0], sightings[-1]
     if len(sightings) == MOST_LOOKS:
         return None
-    if last.people < NOBODY:
-        return 2 * last.scale if first.scale <= last.scale < HIDING_SCALE else None
-    if EASY_HEAD_PX[0] <= last.head_px <= EASY_HEAD_PX[1]:
+    if len(sightings) > 1 and last.scale == first.scale:
+        return None
+    # The network leaves a trace of density on every pixel, so more pixels alone give a higher count.
+    trace = TRACE_MARGIN * first.people * (last.scale / first.scale) ** 2 if first.people < NOBODY else 0
+    if last.people < max(NOBODY, trace):
+        if first.scale <= last.scale < HIDING_SCALE:
+            return 2 * last.scale
+        return first.scale if first.people < min(NOBODY, last.people) else None
+    if (LEAST_HEAD_AGAIN_PX if last.scale > first.scale else EASY_HEAD_PX[0]) <= last.head_px <= EASY_HEAD_PX[1]:
         return None
     wanted = WANTED_HEAD_PX[last.head_px > EASY_HEAD_PX[1]]
     # Half octaves, so that a camera's frames come in few sizes.
     scale = last.scale * 2 ** (round(2 * math.log2(wanted / last.head_px)) / 2)
-    largest = min(MOST_ENLARGEMENT, max(1.0, math.sqrt(MOST_ENLARGED_PIXELS / (size_hw[0] * size_hw[1]))))
-    scale = min(max(scale, min(1.0, LEAST_SIDE_PX / max(size_hw))), largest)
-    scale = 1.0 if abs(math.log2(scale)) < 0.35 else scale
+    # Enlarging adds no detail, and helps only small pictures.
+    largest = min(MOST_ENLARGEMENT, max(1.0, fitting_scale(size_hw, FIRST_LOOK_PIXELS)))
+    scale = _snapped(min(max(scale, min(1.0, LEAST_SIDE_PX / max(size_hw))), largest))
     turns_back = (scale - last.scale) * (last.scale - first.scale) < 0
-    return None if turns_back or abs(math.log2(scale / last.scale)) < 0.25 else scale
+    return None if turns_back or abs(math.log2(scale / last.scale)) < NEARLY_ONE else scale

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from crowd.config import USUAL_HEAD_PX
-from crowd.scale import first_scale
+from crowd.scale import fitting_scale
 
 NEIGHBOURS = 8
 SMALLEST_HEAD_PX = 3.0
 CLOSEST_SHARE = 0.2
+TRAINING_PIXELS = 1 << 20
 
 
 def spacings_px(heads_xy: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -27,9 +28,9 @@ def spacings_px(heads_xy: NDArray[np.float32]) -> NDArray[np.float64]:
 
 
 def training_scale(size_hw: Sequence[int], spacings: NDArray[np.float64]) -> float:
-    """A large picture is shrunk towards the size of a first look, as far as its closest heads allow."""
+    """A large picture is shrunk towards a megapixel, as far as its closest heads allow."""
     closest = np.quantile(spacings, CLOSEST_SHARE, method="lower") if len(spacings) else np.inf
-    return float(np.clip(USUAL_HEAD_PX / closest, first_scale(size_hw), 1))
+    return float(np.clip(USUAL_HEAD_PX / closest, min(1, fitting_scale(size_hw, TRAINING_PIXELS)), 1))
 
 
 def head_octaves(spacings: NDArray[np.float64], scale: float) -> NDArray[np.float32]:

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from crowd.scale import first_scale
 from crowd.training.crops import Batch, Crop, Example, Source, canvas_for, collate, cut, epoch_visits, plan_step
 from crowd.training.recipe import Recipe
-from crowd.training.sizes import head_octaves, spacings_px, training_scale
+from crowd.training.sizes import TRAINING_PIXELS, head_octaves, spacings_px, training_scale
 from rayjobs.errors import BadInputError, JobError
 from rayjobs.io import storage
 from rayjobs.io.images import decode_image
@@ -38,8 +37,7 @@ def read_example(image: LabelledImage) -> Example:
 
 
 def _own_scale(image: LabelledImage) -> float:
-    size_hw = image.size[::-1]
-    return 1.0 if first_scale(size_hw) == 1 else training_scale(size_hw, spacings_px(image.points))
+    return 1.0 if math.prod(image.size) <= TRAINING_PIXELS else training_scale(image.size, spacings_px(image.points))
 
 
 class BatchCutter:

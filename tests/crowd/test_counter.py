@@ -19,7 +19,7 @@ from crowd.saved import SavedModel, shipped
 from crowd.tiling import Tiling
 from crowd.training.starts import start_stage
 
-REFERENCE_COUNTS = {"A": [246.89, 1278.59, 398.12], "B": [22.74, 47.58, 57.65]}
+REFERENCE_COUNTS = {"A": [240.95, 1354.73, 475.07], "B": [23.75, 48.15, 61.79]}
 needs_int8 = pytest.mark.skipif(not gains_from_int8(), reason="int8 needs an x86 CPU with AVX2")
 
 

@@ -16,6 +16,11 @@ def test_an_interval_grows_with_its_count_and_never_goes_below_zero():
     assert many.count_high - 500 > 10 * (few.count_high - 0.1) > 0
 
 
+def test_smaller_heads_get_a_wider_interval():
+    near, far = (Estimate(500, scale=1, head_px=size, interval_width=0.2) for size in (24, 6))
+    assert far.count_high - 500 == pytest.approx(2 * (near.count_high - 500))
+
+
 def test_a_model_without_calibration_gives_no_interval():
     estimate = Estimate(10, scale=1, head_px=24, interval_width=None)
     assert estimate.count_low is estimate.count_high is None

@@ -41,6 +41,12 @@ def test_a_picture_of_nobody_gets_a_closer_look_only_if_people_could_have_vanish
     assert [len(settle(size, lambda _: (0, 24))) for size in [(1080, 1920), (6000, 8000)]] == [1, 3]
 
 
+def test_a_closer_look_stands_only_if_it_finds_more_than_its_extra_pixels_explain():
+    first = first_scale((2160, 3840))
+    assert settle((2160, 3840), lambda scale: (0.2 * (scale / first) ** 2, 20))[-1] == first
+    assert settle((2160, 3840), lambda scale: (0.2 if scale == first else 3, 20))[-1] == 2 * first
+
+
 @pytest.fixture
 def streets(shared_data):
     folder = shared_data / "crowd/ShanghaiTech/part_B_final/train_data/images"

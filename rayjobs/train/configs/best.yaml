@@ -1,4 +1,4 @@
-# `best`, and the teacher of the shipped `fast`. benchmarks/train_shipped.sh names the data.
+# `best`, sized for a GPU. It has not been trained to the end.
 model: best
 steps: 6000
 batch: 16
