@@ -107,7 +107,7 @@ class Learner:
         total = recipe.lambda_l * low_loss + recipe.lambda_h * high_loss
         if self.config.sizes_heads:  # In proportion to the maps' weights, so that only the lambdas' ratio matters.
             weight = recipe.size_weight * (recipe.lambda_l + recipe.lambda_h)
-            total = total + weight * size_loss(maps.octaves, *heads, given["octaves"])
+            total = total + weight * size_loss(maps.octaves, *heads, given["octaves"], given["mask"])
         return torch.stack([total, low_loss, high_loss])
 
     def step(self, batch: Batch, progress: float, weight: float = 1.0) -> Tensor:

@@ -36,10 +36,12 @@ def map_loss(predicted: Tensor, target: Tensor, stride: int, recipe: Recipe, pro
     return loss
 
 
-def size_loss(predicted: Tensor, heads_xy: Tensor, head_counts: Tensor, octaves: Tensor) -> Tensor:
+def size_loss(predicted: Tensor, heads_xy: Tensor, head_counts: Tensor, octaves: Tensor, mask: Tensor) -> Tensor:
     """The absolute error of (B, 1, H / 8, W / 8) `predicted` at the heads, in octaves. Each crop weighs the same."""
     rows, columns = predicted.shape[2:]
     x, y = (heads_xy / SIZE_STRIDE).long().unbind(-1)
-    at_heads = predicted.flatten(1).gather(1, y.clamp(max=rows - 1) * columns + x.clamp(max=columns - 1))
+    cells = y.clamp(max=rows - 1) * columns + x.clamp(max=columns - 1)
+    at_heads = predicted.flatten(1).gather(1, cells)
     real = torch.arange(heads_xy.shape[1], device=heads_xy.device) < head_counts[:, None]
-    return (((at_heads - octaves).abs() * real).sum(1) / head_counts.clamp(min=1)).mean()
+    real &= mask[:, ::SIZE_STRIDE, ::SIZE_STRIDE].flatten(1).gather(1, cells)  # (B, H, W), as in `Batch`.
+    return (((at_heads - octaves).abs() * real).sum(1) / real.sum(1).clamp(min=1)).mean()

@@ -62,7 +62,7 @@ def test_worldexpo_scores_each_scene_inside_its_region(make_job, tmp_path):
     assert (first.part, second.images, crop_of(job.out)) == ("stage 1 scene 104207", 2, 0.5)
     assert mean.mae == pytest.approx((first.mae + second.mae) / 2)
     density = crowd.load(job.out).count(Image.open(tmp_path / "expo/test_frame/104207/104207_0.jpg")).density
-    assert first.mae == pytest.approx(abs(density[:, :32].sum() - 1), abs=0.05)
+    assert first.mae == pytest.approx(abs(density[1:, 1:33].sum() - 1), rel=0.005)
 
 
 def test_five_folds_train_at_once_and_test_every_image_once(make_job, crowds, ray_address, read_table):
