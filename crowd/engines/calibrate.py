@@ -64,7 +64,7 @@ def measure_ranges(saved: SavedModel, crops: Sequence[Pixels]) -> tuple[Ranges, 
     for name, layer in graph.named_modules():
         if isinstance(layer, nn.Conv2d) and _is_worth_rounding(layer):
             layer.register_forward_pre_hook(lambda _, inputs, name=name: watch(name, inputs[0]))
-    counts = np.array([float(graph(torch.from_numpy(crop)[None])[1].sum()) for crop in crops])
+    counts = np.array([float(graph(torch.tensor(crop)[None])[1].sum()) for crop in crops])
     return {name: _range(min(lows[name]), max(highs[name])) for name in highs}, counts
 
 
