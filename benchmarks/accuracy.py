@@ -2,7 +2,7 @@
 
     python -m benchmarks.accuracy [--model M] [splits] [engines] [sizes] [nobody] [cameras]
 
-None of these pictures was used to choose a setting. Only the COCO photos were ever trained on, by the starter weights.
+Of these pictures only the COCO photos were ever trained on, by the starter weights.
 """
 
 import argparse

@@ -25,8 +25,14 @@ class BadInputError(JobError):
         return self.cause
 
 
-def remote_cause(error: BaseException | None) -> str:
-    """One line on what went wrong in a worker. Ray keeps that as `cause`, amid tracebacks and advice."""
+def root_cause(error: BaseException | None) -> BaseException | None:
+    """What went wrong in a worker. Ray keeps that as `cause`, amid tracebacks and advice."""
     while isinstance(inner := getattr(error, "cause", None), BaseException):
         error = inner
+    return error
+
+
+def remote_cause(error: BaseException | None) -> str:
+    """The root cause, as one line."""
+    error = root_cause(error)
     return f"{type(error).__name__}: {str(error).strip().partition('\n')[0]}"

@@ -1,7 +1,6 @@
 """Decodes photos. The content decides the format, so a PNG named `.jpg` is read."""
 
 import io
-import math
 import posixpath
 import warnings
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageErr
 
 from crowd.images import MAX_PIXELS, Pixels, exif_tags, orientation_of, to_pixels
 from crowd.jpeg import Jpeg, Picture
-from crowd.scale import scaled_size
+from crowd.scale import fitting_scale, scaled_size
 from rayjobs.errors import BadInputError, StorageError
 
 MAX_IMAGE_BYTES = 2 << 30  # Above 250 megapixels of uncompressed 16-bit RGBA.
@@ -56,7 +55,7 @@ def decode_photo(data: bytes | BinaryIO, enough_pixels: int | None = None) -> tu
         image.fp.seek(0)
         jpeg = Jpeg(image.fp.read(), (header.height, header.width), header.orientation)
         if image.mode in ("L", "RGB"):
-            share = math.sqrt(min(1, (enough_pixels or math.inf) / (header.height * header.width)))
+            share = min(1, fitting_scale(jpeg.shape, enough_pixels)) if enough_pixels else 1
             with suppress(ValueError):  # Pillow is more forgiving.
                 return replace(jpeg, decoded=jpeg.at_least(scaled_size(jpeg.shape, share))), header
         pixels = to_pixels(image)

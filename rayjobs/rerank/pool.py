@@ -11,7 +11,7 @@ from crowd.engines import gpu_count
 from detection.crew import LocalPool, Pool
 from detection.errors import DetectionError
 from detection.saved import SavedDetector
-from rayjobs.errors import JobError, remote_cause
+from rayjobs.errors import JobError, remote_cause, root_cause
 from rayjobs.io import storage
 from rayjobs.io.containers import is_video
 from rayjobs.io.frames import Failure
@@ -54,9 +54,7 @@ class RayPool:
         try:
             return ray.get(submitted)
         except ray.exceptions.RayError as error:
-            cause: BaseException = error
-            while isinstance(cause, ray.exceptions.RayTaskError):
-                cause = cause.cause
+            cause = root_cause(error)
             if isinstance(cause, JobError | DetectionError):
                 raise cause from None
             kind = _WorkerLostError if isinstance(cause, ray.exceptions.RayError) else JobError
