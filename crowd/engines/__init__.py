@@ -62,6 +62,6 @@ def make_engine(saved: SavedModel, name: EngineName, threads: int | None, lanes:
         from crowd.networks import load_network
 
         return TorchEngine(load_network(saved), threads and max(1, threads // lanes))
-    from crowd.engines.compiled import OpenVinoEngine
+    from crowd.engines.openvino_engine import OpenVinoEngine
 
     return OpenVinoEngine(saved, name.partition("-")[2] or None, threads, lanes)

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from crowd.config import SIDE_MULTIPLE
 from crowd.counter import Counter
-from crowd.engines.compiled import gains_from_int8
 from crowd.engines.graph import InferenceGraph
+from crowd.engines.openvino_engine import gains_from_int8
 from crowd.images import Pixels, resized, to_pixels
 from crowd.networks import load_network
 from crowd.saved import Ranges, SavedModel

@@ -32,7 +32,8 @@ class _WideDepthwise(torch.autograd.Function):
 def convolve(x: Tensor, layer: nn.Conv2d, weight: Tensor, bias: Tensor) -> Tensor:
     """Apply a layer's geometry with other weights."""
     size = layer.kernel_size[0]
-    if x.is_cpu and len(x) == 1 and layer.stride == (1, 1) and layer.padding == (size // 2, size // 2):
+    keeps_size = layer.stride == (1, 1) and layer.padding == (size // 2, size // 2)
+    if x.is_cpu and len(x) == 1 and keeps_size and not torch.compiler.is_exporting():
         if size == 1 and layer.groups == 1 and torch.backends.mkldnn.is_available():
             return torch.mkldnn_convolution(x, weight, bias, (0, 0), (1, 1), (1, 1), 1)
         if size > 3 and size % 2 and layer.groups == layer.in_channels == len(weight):

@@ -1,5 +1,6 @@
 """YOLOv3 on a Darknet network: decoding, box features and the loss."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -65,9 +66,25 @@ def read_head(network: Darknet, index: int, section: Section) -> Head:
     )
 
 
+class Trunk(nn.Module):
+    """A YOLO's trunk as a module of its own, to be compiled. An image's sides must be multiples of `stride`."""
+
+    def __init__(self, detector: Yolo) -> None:
+        super().__init__()
+        self.network, self.stride = detector.network, detector.stride
+        self._layers, self._outputs = detector.trunk_layers, detector.trunk_outputs
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        return self.network.run({-1: image}, self._layers, self._outputs)
+
+    def tensors(self) -> Iterable[Tensor]:
+        return self.network.layers[: len(self._layers)].state_dict().values()
+
+
 class Yolo(Detector):
     nms_iou = 0.45  # Darknet's.
     network: Darknet
+    compiled_trunk: Callable[[Tensor], list[Tensor]] | None = None  # Stands in for `Trunk` while that is frozen.
 
     def __init__(self, spec: DetectorSpec) -> None:
         super().__init__(spec)
@@ -85,22 +102,23 @@ class Yolo(Detector):
         while network.sections[cut].kind in ("maxpool", "route"):
             cut += 1
         outputs = {head.layer + offset for head in self.heads for offset in (0, 1)}
-        self._trunk_layers = range(cut)
+        self.stride = max(network.strides.values())
+        self.trunk_layers = range(cut)
         self._head_layers = [index for index in range(cut, len(sections)) if index not in outputs]
         read = {source for sources in network.inputs[cut:] for source in sources}
-        self._trunk_outputs = sorted(source for source in read if source < cut)
+        self.trunk_outputs = sorted(source for source in read if source < cut)
 
     def trunk(self, image: Tensor) -> list[Tensor]:
-        stride = max(self.network.strides.values())
-        padding = (0, -image.shape[3] % stride, 0, -image.shape[2] % stride)
-        padded = functional.pad(image, padding, value=LETTERBOX_GREY).contiguous(memory_format=torch.channels_last)
-        return self.network.run({-1: padded}, self._trunk_layers, self._trunk_outputs)
+        padding = (0, -image.shape[3] % self.stride, 0, -image.shape[2] % self.stride)
+        padded = functional.pad(image, padding, value=LETTERBOX_GREY)
+        maps = self.compiled_trunk(padded) if self.compiled_trunk else Trunk(self)(_channels_last(padded))
+        return list(map(_channels_last, maps))
 
     def head_parameters(self) -> list[nn.Parameter]:
-        return list(self.network.layers[len(self._trunk_layers) :].parameters())
+        return list(self.network.layers[len(self.trunk_layers) :].parameters())
 
     def _penultimate(self, encoded: Encoded) -> list[Tensor]:
-        known = dict(zip(self._trunk_outputs, encoded.maps, strict=True))
+        known = dict(zip(self.trunk_outputs, encoded.maps, strict=True))
         return self.network.run(known, self._head_layers, [head.layer - 1 for head in self.heads])
 
     def _outputs(self, encoded: Encoded) -> list[Tensor]:
@@ -174,6 +192,10 @@ class Yolo(Detector):
     def score_biases(self) -> list[tuple[Tensor, list[int]]]:
         biases = [self.network.get_parameter(f"layers.{head.layer}.conv.bias") for head in self.heads]
         return [(bias, list(range(4, len(bias), 5 + len(self.spec.classes)))) for bias in biases]
+
+
+def _channels_last(maps: Tensor) -> Tensor:
+    return maps.contiguous(memory_format=torch.channels_last)
 
 
 def centre_cells(boxes: Tensor, stride: int, height: int, width: int) -> tuple[Tensor, Tensor]:

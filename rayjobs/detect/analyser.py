@@ -16,19 +16,18 @@ MAX_CPU_LANES, GPU_LANES = 4, 2
 
 class DetectAnalyser:
     enough_pixels: int | None = None
-
     batch = 1
 
     def __init__(self, saved: SavedDetector, threshold: float, machine: Machine) -> None:
         import torch  # Not at the top: `cli eval` imports this package whatever the model.
 
-        from detection.detectors.loading import load_detector
+        from rayjobs.detect.frozen import load_frozen
 
         self.lanes = (
             GPU_LANES if machine.has_gpu else 1 if machine.is_single_frame else min(machine.cpus, MAX_CPU_LANES)
         )
         torch.set_num_threads(max(1, machine.cpus // self.lanes))
-        self._detector = load_detector(saved, "cuda" if machine.has_gpu else "cpu")
+        self._detector = load_frozen(saved, machine, self.lanes)
         self._threshold = threshold
 
     def __call__(self, frames: Sequence[Frame]) -> list[dict[str, Any]]:

@@ -12,11 +12,11 @@ from detection.detectors.base import fit
 from detection.detectors.loading import load_detector
 from detection.saved import SavedDetector
 from detection.shard import Shard
-from rayjobs.errors import BadInputError
-from rayjobs.io.frames import Failure, Piece, Place, split_video
+from rayjobs.detect.frozen import load_frozen
+from rayjobs.io.frames import Failure, Piece, Place
 from rayjobs.io.storage import Entry
 from rayjobs.scan import Machine
-from rayjobs.scan.reader import HANG_TIMEOUT_S, SLOWEST_BYTES_PER_S, Reader, prefetch
+from rayjobs.scan.reader import Reader, prefetch
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,8 @@ class Held(Place):
 class Worker(Shard):
     def __init__(self, saved: SavedDetector, train_trunk: bool, cache_bytes: int, machine: Machine) -> None:
         torch.set_num_threads(machine.cpus)
-        super().__init__(load_detector(saved, "cuda" if machine.has_gpu else "cpu"), train_trunk, cache_bytes)
+        detector = load_detector(saved, machine.device) if train_trunk else load_frozen(saved, machine)
+        super().__init__(detector, train_trunk, cache_bytes)
 
     def frame_numbers(self, videos: Sequence[Entry], fps: float | None) -> dict[Entry, NDArray[np.int32]]:
         """Nothing is decoded. A video that cannot be split counts as one frame, whose reading will say why."""
@@ -41,7 +42,7 @@ class Worker(Shard):
         with closing(Reader(None)) as reader:
             for whole in prefetch(map(Piece, wanted)):
                 numbers = wanted[whole.entry]
-                for piece in _pieces(reader, whole, list(numbers)):
+                for piece in reader.spans_or_whole(whole, list(numbers)) if whole.needs_splitting else [whole]:
                     for _, item in reader.read(piece):
                         if (number := numbers.get(item.frame)) is None:
                             continue
@@ -60,13 +61,3 @@ class Worker(Shard):
 
 def _frame_numbers(spans: Sequence[Piece]) -> NDArray[np.int32]:
     return np.fromiter((place.frame for span in spans for place in span.places()), np.int32)
-
-
-def _pieces(reader: Reader, whole: Piece, frames: list[int]) -> list[Piece]:
-    if not whole.needs_splitting:
-        return [whole]
-    try:
-        timeout_s = HANG_TIMEOUT_S + whole.entry.size / SLOWEST_BYTES_PER_S
-        return list(reader.run(split_video, whole, None, frames, timeout_s=timeout_s))
-    except BadInputError:
-        return [whole]

@@ -1,6 +1,6 @@
 """Turns pieces into frames without ever failing for one file's sake."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -34,14 +34,14 @@ class Reader(IsolatedProcess):
         super().__init__()
         self._fps = fps
 
-    def spans(self, video: Piece) -> list[Piece]:
-        found = self.run(split_video, video, self._fps, timeout_s=_timeout_s(video))
+    def spans(self, video: Piece, only: Collection[int] | None = None) -> list[Piece]:
+        found = self.run(split_video, video, self._fps, only, timeout_s=_timeout_s(video))
         return [replace(span, data=video.data) for span in found]
 
-    def spans_or_whole(self, video: Piece) -> list[Piece]:
+    def spans_or_whole(self, video: Piece, only: Collection[int] | None = None) -> list[Piece]:
         """A video that cannot be split stays whole, and reading it then gives its error row."""
         try:
-            return self.spans(video)
+            return self.spans(video, only)
         except BadInputError:
             return [video]
 

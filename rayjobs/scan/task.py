@@ -28,6 +28,11 @@ class Machine:
     cpus: int
     has_gpu: bool
     is_single_frame: bool = False  # There is one photo to do, so only its latency matters.
+    decodes_video: bool = False  # Sampling it takes longer than the model does.
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.has_gpu else "cpu"
 
 
 @dataclass(frozen=True, kw_only=True)

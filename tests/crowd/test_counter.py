@@ -12,7 +12,7 @@ import crowd
 from crowd.config import ModelConfig
 from crowd.counter import Counter
 from crowd.engines import calibrate as calibration
-from crowd.engines.compiled import gains_from_int8
+from crowd.engines.openvino_engine import gains_from_int8
 from crowd.errors import CrowdError
 from crowd.networks import build, load_network, save_network
 from crowd.saved import SavedModel, shipped
