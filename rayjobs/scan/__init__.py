@@ -74,8 +74,12 @@ class _Backlog:
         return self.work > work
 
     @property
+    def has_video(self) -> bool:
+        return any(piece.needs_splitting for piece in self._held)
+
+    @property
     def is_one_photo(self) -> bool:
-        return self.is_listed and len(self._held) == 1 and not self._held[0].needs_splitting
+        return self.is_listed and len(self._held) == 1 and not self.has_video
 
     def __iter__(self) -> Iterator[Piece]:
         return chain(self._held, self._rest)
@@ -148,7 +152,8 @@ def _work_worth_ray(task: ScanTask) -> float:
 
 def _here(task: ScanTask, backlog: _Backlog, run_number: int) -> Generator[Tally]:
     has_gpu = gpu_count() > 0 if task.gpu is None else task.gpu
-    with closing(Worker(task, Machine(local_cpus(), has_gpu, backlog.is_one_photo), run_number)) as worker:
+    machine = Machine(local_cpus(), has_gpu, backlog.is_one_photo, backlog.has_video)
+    with closing(Worker(task, machine, run_number)) as worker:
         yield from worker.scan(backlog)
 
 

@@ -42,8 +42,9 @@ class Worker:
     def __init__(self, task: ScanTask, machine: Machine, run_number: int) -> None:
         self._task = task
         self._run_number = run_number
-        # A GPU outruns its decoders. On CPUs, decoding is a small share of the work.
-        decoders = 1 if machine.is_single_frame else machine.cpus if machine.has_gpu else (machine.cpus + 1) // 2
+        # Beside a model on the CPU, decoding photos is a small share of the work.
+        decoders = machine.cpus if machine.has_gpu or machine.decodes_video else (machine.cpus + 1) // 2
+        decoders = 1 if machine.is_single_frame else decoders
         self._readers = [Reader(task.fps) for _ in range(min(decoders, MAX_DECODERS))]
         self._analyser = task.make_analyser(machine)
 
