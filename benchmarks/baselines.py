@@ -22,7 +22,9 @@ from crowd.engines.convert import convert_module
 from crowd.engines.openvino_library import ov
 from crowd.networks import Normalise
 from detection.detectors.loading import load_detector
+from rayjobs.io import storage
 from rayjobs.io.detectors import fetch_detector
+from rayjobs.io.frames import Piece, decode_piece, split_video
 from rayjobs.io.images import decode_image
 from rayjobs.runtime import local_cpus
 from tests.servers import SHARED_DATA
@@ -70,6 +72,16 @@ def zip_n_on_video(video: Path, every: int, frames: int) -> float:
     return rate(lambda frame: network(to_tensor(frame)[None]).sum().item(), islice(_frames(video, every), frames))
 
 
+def decoding_alone(video: Path, fps: float) -> float:
+    """The sampled frames, by our own decoder, with no model beside it. FFmpeg frees the GIL."""
+    entry = storage.stat(str(video))
+    assert entry
+    spans, start = list(split_video(Piece(entry), fps)), time.perf_counter()
+    with ThreadPoolExecutor(local_cpus()) as decoders:
+        frames = sum(decoders.map(lambda span: sum(1 for _ in decode_piece(span)), spans))
+    return frames / (time.perf_counter() - start)
+
+
 def _int8_rate(network: nn.Module, load: Callable[[Any], np.ndarray], items: Sequence[Any]) -> float:
     """As our engine runs a model: dense convolutions in 8 bits, an item to a core. Any range serves here."""
     dense = [name for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d) and layer.groups == 1]
@@ -106,6 +118,6 @@ def peak_macs_a_second() -> float:
 
 
 def detector_loop(model: Path, video: Path, frames: int) -> float:
-    """Our own network for the detector, fed one frame at a time."""
+    """Our own network for the detector in plain torch, fed one frame at a time."""
     detector = load_detector(fetch_detector(str(model)), "cpu")
     return rate(lambda frame: detector.detect(np.asarray(frame), 0.4), islice(_frames(video, 1), frames))

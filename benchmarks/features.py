@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import pyarrow.parquet as pq
 import torch
 from PIL import Image
@@ -33,6 +34,7 @@ from crowd.config import ModelConfig
 from crowd.engines.calibrate import measure_ranges
 from crowd.images import to_pixels
 from crowd.networks import save_network
+from crowd.scale import scaled_size
 from crowd.training.starts import from_trunk
 from rayjobs.count import CountJob, count
 from rayjobs.detect import DetectJob, detect
@@ -47,6 +49,7 @@ from rayjobs.tune import TuneJob, tune
 from tests import faults, servers
 
 S3_LATENCY_S = 0.05
+ROUNDS = 3
 B = PHOTOS["B"]
 
 
@@ -54,6 +57,11 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
     work(*arguments)
     return time.perf_counter() - start
+
+
+def in_turn(*measures: Callable[[], float]) -> list[float]:
+    """Each one's median over several rounds, for gaps that are smaller than a shared machine's drift."""
+    return np.median([[measure() for measure in measures] for _ in range(ROUNDS)], axis=0).tolist()
 
 
 def command(*arguments: object) -> float:
@@ -71,9 +79,9 @@ def pixels_looked_at() -> Iterator[list[int]]:
     """Of every pass of the network, the first looks that were not kept included."""
     pixels, look = [], crowd.counter.look
 
-    def recorded(engine: Any, tiling: Any, pictures: Any, size_hw: tuple[int, int], *rest: Any) -> Any:
-        pixels.append(len(pictures) * math.prod(size_hw))
-        return look(engine, tiling, pictures, size_hw, *rest)
+    def recorded(engine: Any, tiling: Any, pictures: Any, scale: float, *rest: Any) -> Any:
+        pixels.append(len(pictures) * math.prod(scaled_size(pictures[0].shape, scale)))
+        return look(engine, tiling, pictures, scale, *rest)
 
     with patch("crowd.counter.look", recorded):
         yield pixels
@@ -127,17 +135,23 @@ class Bench:
         clip = SCENES / "MOT16-09/video.mp4"
         minutes = looped(clip, self._new(".mp4"), 180)
         self._count("1080p at 1 fps", minutes, "ZIP-N", baselines.zip_n_on_video(minutes, 30, 8))
+        print(f"Decoding those frames alone, on every core: {baselines.decoding_alone(minutes, 1):.3g} a second")
         self._count("1080p, every frame", clip, "ZIP-N", baselines.zip_n_on_video(clip, 1, 8), fps="all")
 
     def s3(self) -> None:
-        local = 3 * len(B) / command("count", copies(B, self._new(), 3), "--out", self._new())
+        folder, photos = copies(B, self._new(), 3), 3 * len(B)
         with servers.minio_server(self._new()):
             bucket = servers.new_bucket()
             for copy in range(3):
                 for photo in B:
                     storage.write_bytes(f"{bucket}/{copy}/{photo.name}", photo.read_bytes())
             with faults.throttling_proxy(0, S3_LATENCY_S) as (url, _), patch.dict(os.environ, AWS_ENDPOINT_URL=url):
-                self._count("Part B three times, from S3 at 50 ms", bucket, "local disk", local)
+                local_s, cli_s = in_turn(
+                    lambda: command("count", folder, "--out", self._new()),
+                    lambda: command("count", bucket, "--out", self._new()),
+                )
+                python_s = seconds(count, CountJob(inputs=(bucket,), out=str(self._new())))
+        show("Part B three times, from S3 at 50 ms", photos, cli_s, python_s, "local disk", photos / local_s)
 
     def ray(self) -> None:
         folder = copies(B, self._new(), 3)
@@ -154,7 +168,7 @@ class Bench:
             return 3 * len(B) * (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
 
         cli_s = command("count", folder, "--out", self._new(), "--address", "local")
-        on_ray, here = steady_rate("local"), steady_rate(None)
+        on_ray, here = in_turn(lambda: steady_rate("local"), lambda: steady_rate(None))
         note = f"Python's is once started: {on_ray / here:.2f} of the baseline"
         show("Part B three times, on Ray", 3 * len(B), cli_s, 3 * len(B) / on_ray, "in one process", here, note)
 

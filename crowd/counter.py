@@ -18,7 +18,7 @@ from crowd.jpeg import Jpeg, Picture
 from crowd.looks import Look, look
 from crowd.maps import resampled
 from crowd.saved import SavedModel
-from crowd.scale import FIRST_LOOK_PIXELS, Sighting, first_scale, next_scale, scaled_size
+from crowd.scale import FIRST_LOOK_PIXELS, first_scale, next_scale, scaled_size, standing
 from crowd.tiling import Tiling
 
 AnyImage = Image.Image | NDArray | Jpeg
@@ -79,36 +79,36 @@ class Counter:
         return [estimates[index] for index in range(len(images))]
 
     def _last_looks(self, pictures: Sequence[Picture], low_stride: int | None) -> Iterator[tuple[int, Estimate, Look]]:
-        sightings: dict[int, list[Sighting]] = defaultdict(list)
+        looks: dict[int, list[Look]] = defaultdict(list)
         scales = {index: self.scale or first_scale(picture.shape[:2]) for index, picture in enumerate(pictures)}
         while scales:
             again = {}
-            for size_hw, batch in self._batches(pictures, scales):
-                looks = look(self.engine, self.tiling, [pictures[index] for index in batch], size_hw, low_stride)
-                for index, seen in zip(batch, looks, strict=True):
+            for scale, batch in self._batches(pictures, scales):
+                latest = look(self.engine, self.tiling, [pictures[index] for index in batch], scale, low_stride)
+                for index, seen in zip(batch, latest, strict=True):
                     if not math.isfinite(seen.people + seen.head_px):
                         raise NotFiniteError(f"the model's output is not finite on the {self.engine.name} engine")
-                    sightings[index].append(Sighting(scales[index], seen.people, seen.head_px))
-                    if not self.scale and (scale := next_scale(pictures[index].shape[:2], sightings[index])):
-                        again[index] = scale
+                    looks[index].append(seen)
+                    if not self.scale and (wanted := next_scale(pictures[index].shape[:2], looks[index])):
+                        again[index] = wanted
                     else:
-                        yield index, Estimate(seen.people, scales[index], seen.head_px, self._width), seen
+                        kept = standing(looks.pop(index))
+                        yield index, Estimate(kept.people, kept.scale, kept.head_px, self._width), kept
             scales = again
 
-    def _batches(
-        self, pictures: Sequence[Picture], scales: dict[int, float]
-    ) -> Iterator[tuple[tuple[int, int], list[int]]]:
+    def _batches(self, pictures: Sequence[Picture], scales: dict[int, float]) -> Iterator[tuple[float, list[int]]]:
         alike = defaultdict(list)
         for index, scale in scales.items():
-            alike[pictures[index].shape[:2], scaled_size(pictures[index].shape, scale)].append(index)
-        for (source_hw, size_hw), indices in alike.items():
+            alike[pictures[index].shape[:2], scale].append(index)
+        for (source_hw, scale), indices in alike.items():
+            size_hw = scaled_size(source_hw, scale)
             if math.prod(size_hw) > MAX_PIXELS:
                 raise TooLargeError(f"at scale {self.scale} the picture has over {MAX_PIXELS // 10**6} megapixels")
             most = max(1, self.engine.batch_pixels // max(math.prod(source_hw), math.prod(size_hw)))
             while indices:
                 # Powers of two, since a GPU plans its convolutions anew for each shape.
                 number = 1 << min(most, len(indices)).bit_length() - 1
-                yield size_hw, indices[:number]
+                yield scale, indices[:number]
                 del indices[:number]
 
 

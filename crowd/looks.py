@@ -12,23 +12,23 @@ from numpy.typing import NDArray
 from crowd.config import FUSION_STRIDE, PADDING_COLOUR, SIZE_STRIDE, USUAL_HEAD_PX
 from crowd.engines import Array, Engine
 from crowd.jpeg import Picture
+from crowd.scale import Sighting, scaled_size
 from crowd.tiling import Tiling, Window, in_cells, round_up
 
 
 @dataclass(frozen=True)
-class Look:
+class Look(Sighting):
     """The maps are there only if they were asked for."""
 
-    people: float
-    head_px: float
     density: NDArray[np.float32] | None = None  # (H, W) people per pixel.
     low_density: NDArray[np.float32] | None = None  # People per square of `low_stride` pixels.
 
 
 def look(
-    engine: Engine, tiling: Tiling, pictures: Sequence[Picture], size_hw: tuple[int, int], low_stride: int | None
+    engine: Engine, tiling: Tiling, pictures: Sequence[Picture], scale: float, low_stride: int | None
 ) -> list[Look]:
-    """Resize the pictures to `size_hw` and count them. With the model's `low_stride`, also keep their maps."""
+    """Resize pictures of one size by `scale` and count them. With the model's `low_stride`, also keep their maps."""
+    size_hw, scales = scaled_size(pictures[0].shape, scale), [scale] * len(pictures)
     pixels, sums = engine.stack(pictures, size_hw), np.zeros((3, len(pictures)))
     if low_stride:
         highs = [np.empty(size_hw, np.float32) for _ in pictures]
@@ -45,10 +45,11 @@ def look(
                 lows[index][in_cells(tile.kept, low_stride)] = coarse
     people, heads_px = sums[0].tolist(), (USUAL_HEAD_PX * 2 ** (sums[2] / sums[1].clip(min=1e-12))).tolist()
     if not low_stride:
-        return list(map(Look, people, heads_px, strict=True))
+        return list(map(Look, scales, people, heads_px, strict=True))
     # A cell on the bottom or right edge may hold fewer pixels than the others.
     rows, columns = (np.bincount(np.arange(side) // low_stride).astype(np.float32) for side in size_hw)
-    return list(map(Look, people, heads_px, highs, (low * rows[:, None] * columns for low in lows), strict=True))
+    lows = [low * rows[:, None] * columns for low in lows]
+    return list(map(Look, scales, people, heads_px, highs, lows, strict=True))
 
 
 def _padded(engine: Engine, pixels: Array) -> Array:

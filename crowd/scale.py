@@ -7,7 +7,7 @@ comes into it, so a video's frames count the same however they are shared out.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 FIRST_LOOK_PIXELS = 3 << 17
 MOST_LOOKS = 4
@@ -23,7 +23,8 @@ TRACE_MARGIN = 1.25
 HIDING_SCALE = 0.3  # Below this, people who could be counted at full size may have vanished.
 
 
-class Sighting(NamedTuple):
+@dataclass(frozen=True)
+class Sighting:
     scale: float
     people: float
     head_px: float  # At that scale: the geometric mean over the people.
@@ -46,19 +47,25 @@ def _snapped(scale: float) -> float:
     return 1.0 if abs(math.log2(scale)) < NEARLY_ONE else scale
 
 
+def _finds_nobody(first: Sighting, last: Sighting) -> bool:
+    """The network leaves a trace of density on every pixel, so more pixels alone give a higher count."""
+    trace = TRACE_MARGIN * first.people * (last.scale / first.scale) ** 2 if first.people < NOBODY else 0
+    return last.people < max(NOBODY, trace)
+
+
+def standing[Seen: Sighting](sightings: Sequence[Seen]) -> Seen:
+    """The look that gives the count: the last, unless looking closer only gathered more trace."""
+    first, last = sightings[0], sightings[-1]
+    return first if _finds_nobody(first, last) and first.people < min(NOBODY, last.people) else last
+
+
 def next_scale(size_hw: Sequence[int], sightings: Sequence[Sighting]) -> float | None:
-    """The scale of the next look, or None if the last one stands."""
+    """The scale of the next look, or None if there have been enough."""
     first, last = sightings[0], sightings[-1]
     if len(sightings) == MOST_LOOKS:
         return None
-    if len(sightings) > 1 and last.scale == first.scale:
-        return None
-    # The network leaves a trace of density on every pixel, so more pixels alone give a higher count.
-    trace = TRACE_MARGIN * first.people * (last.scale / first.scale) ** 2 if first.people < NOBODY else 0
-    if last.people < max(NOBODY, trace):
-        if first.scale <= last.scale < HIDING_SCALE:
-            return 2 * last.scale
-        return first.scale if first.people < min(NOBODY, last.people) else None
+    if _finds_nobody(first, last):
+        return 2 * last.scale if first.scale <= last.scale < HIDING_SCALE else None
     if (LEAST_HEAD_AGAIN_PX if last.scale > first.scale else EASY_HEAD_PX[0]) <= last.head_px <= EASY_HEAD_PX[1]:
         return None
     wanted = WANTED_HEAD_PX[last.head_px > EASY_HEAD_PX[1]]

@@ -11,16 +11,20 @@ from crowd.errors import CrowdError
 from crowd.images import to_pixels
 from crowd.jpeg import Jpeg
 from crowd.maps import resampled
-from crowd.scale import EASY_HEAD_PX, MOST_LOOKS, Sighting, first_scale, next_scale
+from crowd.scale import EASY_HEAD_PX, MOST_LOOKS, Sighting, first_scale, next_scale, standing
 
 
-def settle(size_hw, see):
-    """The scales that are tried, where `see(scale)` gives the people and their head size."""
+def looks(size_hw, see):
+    """The looks that are taken, where `see(scale)` gives the people and their head size."""
     sightings, scale = [], first_scale(size_hw)
     while scale:
         sightings.append(Sighting(scale, *see(scale)))
         scale = next_scale(size_hw, sightings)
-    return [sighting.scale for sighting in sightings]
+    return sightings
+
+
+def settle(size_hw, see):
+    return [sighting.scale for sighting in looks(size_hw, see)]
 
 
 @given(st.floats(EASY_HEAD_PX[0], 400))
@@ -43,8 +47,8 @@ def test_a_picture_of_nobody_gets_a_closer_look_only_if_people_could_have_vanish
 
 def test_a_closer_look_stands_only_if_it_finds_more_than_its_extra_pixels_explain():
     first = first_scale((2160, 3840))
-    assert settle((2160, 3840), lambda scale: (0.2 * (scale / first) ** 2, 20))[-1] == first
-    assert settle((2160, 3840), lambda scale: (0.2 if scale == first else 3, 20))[-1] == 2 * first
+    assert standing(looks((2160, 3840), lambda scale: (0.2 * (scale / first) ** 2, 20))).scale == first
+    assert standing(looks((2160, 3840), lambda scale: (0.2 if scale == first else 3, 20))).scale == 2 * first
 
 
 @pytest.fixture
