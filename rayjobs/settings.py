@@ -1,5 +1,6 @@
 """Reads config files and checks their values against a job's dataclass."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import fields
 from difflib import get_close_matches
@@ -31,6 +32,19 @@ class _Loader(yaml.SafeLoader):
             raise yaml.MarkedYAMLError(problem="aliases (*name) are not supported", problem_mark=self.get_mark())
         return super().compose_node(parent, index)
 
+    def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
+        # YAML 1.1 reads +10:00 as 600, 010 as 8 and 2025_06 as 202506. As text, they follow their field's type.
+        text = str(self.construct_scalar(node))
+        return int(text) if re.fullmatch(r"-?(0|[1-9]\d*)", text) else text
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+
+
+def setting_name(spelled: object) -> str:
+    """The field that a user means by `--Lambda-H` or the like."""
+    return str(spelled).strip("- ").lower().replace("-", "_")
+
 
 def shipped_or_given(name_or_location: str, folder: Path) -> str:
     """The YAML file of that name in one of the package's folders. Anything else is a location already."""
@@ -38,7 +52,7 @@ def shipped_or_given(name_or_location: str, folder: Path) -> str:
 
 
 def read_settings(location: str) -> dict[str, Any]:
-    """The `name: value` pairs of a YAML or JSON file. Names may be spelled as options are: `--Lambda-H`."""
+    """The `name: value` pairs of a YAML or JSON file. Names may be spelled as options are."""
     with storage.open_file(storage.absolute(location)) as file:
         data = file.read(MAX_CONFIG_BYTES + 1)
     if len(data) > MAX_CONFIG_BYTES:
@@ -51,7 +65,7 @@ def read_settings(location: str) -> dict[str, Any]:
         raise SettingsError(f"{location}: not valid YAML or JSON: {cause}") from error
     if not isinstance(settings, dict):
         raise SettingsError(f"{location}: expected lines of 'name: value'")
-    return {str(name).strip("- ").lower().replace("-", "_"): value for name, value in settings.items()}
+    return {setting_name(name): value for name, value in settings.items()}
 
 
 def from_mapping[Settings](

@@ -9,11 +9,12 @@ from typing import Any
 
 from crowd.training.recipe import DEFAULT_CROP_PX
 from rayjobs.errors import SettingsError
-from rayjobs.settings import from_mapping, read_settings, shipped_or_given
+from rayjobs.settings import from_mapping, read_settings, setting_name, shipped_or_given
 from rayjobs.train import TrainJob
 
 Settings = dict[str, Any]
 
+_LAMBDA_FACTOR = 30  # How far the default space reaches on either side of a lambda.
 TOGETHER = "one_of"
 # Trials that differed in the first six could not be compared. The others choose a machine, not a model.
 UNSWEPT = (
@@ -57,15 +58,15 @@ def default_space(defaults: TrainJob) -> Space:
     crops = [min(crop * factor, 1) if crop <= 1 else round(crop * factor) for factor in (0.5, 0.75, 1, 1.5)]
     crops = [side for side in dict.fromkeys(crops) if side <= 1 or side >= 32]
     lambda_l = defaults.lambda_l or defaults.lambda_h
-    ranges = {"lambda_l": _around(lambda_l, 30)}
+    ranges = {"lambda_l": _around(lambda_l)}
     # Adam divides each gradient by its own size, so scaling both lambdas changes nothing, and one can stay put.
     if defaults.optimiser == "sgd":
-        ranges["lambda_h"] = _around(defaults.lambda_h or lambda_l, 30)
+        ranges["lambda_h"] = _around(defaults.lambda_h or lambda_l)
     return Space({"crop": [{"crop": float(side)} for side in crops]}, ranges)
 
 
-def _around(value: float, factor: float) -> Range:
-    return Range(value / factor, float(value * factor), log=True)
+def _around(value: float) -> Range:
+    return Range(value / _LAMBDA_FACTOR, float(value * _LAMBDA_FACTOR), log=True)
 
 
 def read_space(name_or_location: str, defaults: TrainJob) -> Space:
@@ -116,7 +117,7 @@ def _range(name: str, values: Mapping[Any, Any], defaults: TrainJob) -> Range:
 
 def _checked(settings: Mapping[Any, Any], defaults: TrainJob) -> Settings:
     """The settings in their own types: YAML reads 1e-4 as text."""
-    settings = {str(name).lower().replace("-", "_"): value for name, value in settings.items()}
+    settings = {setting_name(name): value for name, value in settings.items()}
     if fixed := [name for name in settings if name in UNSWEPT]:
         raise SettingsError(f"{fixed[0]} cannot be swept: give it as an option or in --config")
     job = from_mapping(TrainJob, asdict(defaults) | settings)
