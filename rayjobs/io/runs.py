@@ -17,7 +17,7 @@ _FILES_WRITTEN = {
     "frames": "samples.csv",
     "train": "model.safetensors config.yaml validation.csv metrics.csv scores.csv",
     "eval": "images.csv metrics.json",
-    "eval-detector": "curve.csv metrics.json",
+    "eval-detector": "curve.csv metrics.json boxes.csv boxes.parquet frames.csv",
     "tune": "model.safetensors best.yaml trials.csv settings.csv",
     "detect": "boxes.csv boxes.parquet frames.csv",
     "rerank": "model.safetensors model.cfg model.names model.weights result.json frames.csv rounds.csv clusters.csv "
@@ -31,6 +31,12 @@ class Run:
     settings: dict[str, Any]
 
 
+def check_format(record: Mapping[str, Any], newest: int, location: str) -> None:
+    """Refuse a stored record whose `format` is later than this version knows."""
+    if record["format"] > newest:
+        raise JobError(f"{location} was written by a newer headcount (format {record['format']}): upgrade")
+
+
 def read_run(out: str) -> Run | None:
     """The run recorded in a folder, or None if there is none."""
     location = storage.join(out, RUN_FILE)
@@ -38,15 +44,14 @@ def read_run(out: str) -> Run | None:
         return None
     try:
         record = json.loads(storage.read_bytes(location))
-        if record["format"] > FORMAT:
-            raise JobError(f"{location} was written by a newer headcount (format {record['format']}): upgrade")
+        check_format(record, FORMAT, location)
         return Run(record["job"], dict(record["settings"]))
     except (ValueError, KeyError, TypeError) as error:
         raise JobError(f"{location} is damaged or is not headcount's: choose another output folder") from error
 
 
-def claim_run(out: str, job: str, settings: Mapping[str, Any]) -> bool:
-    """Record a new run in `out`, or check that this one continues the run there. Returns whether it continues one.
+def claim_run(out: str, job: str, settings: Mapping[str, Any]) -> None:
+    """Record a new run in `out`, or check that this one continues the run there.
 
     `settings` holds what changes results. Leave out whatever only extends the work, such as more inputs.
     """
@@ -59,12 +64,11 @@ def claim_run(out: str, job: str, settings: Mapping[str, Any]) -> bool:
                 raise JobError(f"this job would overwrite {location}: choose another output folder")
         record = {"format": FORMAT, "job": job, "settings": wanted.settings}
         storage.write_bytes(storage.join(out, RUN_FILE), json.dumps(record, indent=2).encode())
-        return False
+        return
     if found.job != job:
         raise JobError(f"{out} holds the results of 'cli {found.job}': choose another output folder")
     if changes := "; ".join(_differences(found.settings, wanted.settings)):
         raise JobError(f"{out} holds results made with other settings ({changes}): choose another output folder")
-    return True
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

@@ -11,9 +11,9 @@ from rayjobs.progress import OnProgress, Progress, ignore_progress
 from rayjobs.runtime import ray_session
 from rayjobs.train import TrainJob, train
 from rayjobs.tune.job import TuneJob
+from rayjobs.tune.journal import Trial
 from rayjobs.tune.placement import place
 from rayjobs.tune.ranking import Candidate, ranked
-from rayjobs.tune.records import Trial
 from rayjobs.tune.results import TuneResult, choose_best, publish_best, write_tables
 from rayjobs.tune.study import Study
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from rayjobs.tune.records import Trial
+from rayjobs.tune.journal import Trial
 from rayjobs.tune.space import Settings
 
 

@@ -10,8 +10,8 @@ import yaml
 from crowd.saved import MODEL_FILE
 from rayjobs.io import storage
 from rayjobs.io.tables import write_csv
+from rayjobs.tune.journal import Trial
 from rayjobs.tune.ranking import Candidate, ranked
-from rayjobs.tune.records import Trial
 from rayjobs.tune.study import Study
 
 BEST_CONFIG = "best.yaml"

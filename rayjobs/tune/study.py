@@ -16,8 +16,8 @@ from rayjobs.io.models import fetch_model
 from rayjobs.io.runs import claim_run
 from rayjobs.train.locations import located, portable
 from rayjobs.tune.job import MAX_TRIALS, TuneJob
+from rayjobs.tune.journal import Journal, Trial
 from rayjobs.tune.ranking import candidates
-from rayjobs.tune.records import Journal, Trial
 from rayjobs.tune.search import Proposer
 from rayjobs.tune.space import UNSWEPT, Settings, default_space, read_space
 

@@ -15,9 +15,9 @@ from ray.tune.search import Searcher
 
 from rayjobs.progress import OnProgress, Progress
 from rayjobs.train import Validation
+from rayjobs.tune.journal import Trial
 from rayjobs.tune.placement import Placement
 from rayjobs.tune.ranking import ranked
-from rayjobs.tune.records import Trial
 from rayjobs.tune.results import choose_best, publish_best, write_tables
 from rayjobs.tune.study import Study
 from rayjobs.tune.trainable import TrialRunner

@@ -31,12 +31,20 @@ def test_write_read_seek_and_delete(root):
 
 
 def test_a_run_continues_only_with_its_own_settings(root):
-    assert not claim_run(root, "count", {"fps": 1, "size": (1, 2)})
-    assert claim_run(root, "count", {"fps": 1, "size": (1, 2)})
+    claim_run(root, "count", {"fps": 1, "size": (1, 2)})
+    claim_run(root, "count", {"fps": 1, "size": (1, 2)})
     with pytest.raises(JobError, match="fps was 1, now 2"):
         claim_run(root, "count", {"fps": 2, "size": (1, 2)})
     with pytest.raises(JobError, match="cli count"):
         claim_run(root, "detect", {})
+
+
+@pytest.mark.parametrize("job", ["detect", "eval-detector"])
+@pytest.mark.parametrize("name", ["boxes.csv", "boxes.parquet", "frames.csv"])
+def test_a_users_boxes_are_not_overwritten(tmp_path, job, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(JobError, match=f"would overwrite .*{name}"):
+        claim_run(str(tmp_path), job, {})
 
 
 def test_a_run_of_a_later_format_is_refused(tmp_path):

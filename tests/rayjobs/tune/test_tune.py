@@ -15,7 +15,7 @@ from PIL import Image
 from rayjobs.io import storage
 from rayjobs.io.models import fetch_model
 from rayjobs.tune import TuneJob, tune
-from rayjobs.tune.records import Journal
+from rayjobs.tune.journal import Journal
 
 ROOT = Path(__file__).parents[3]
 TINY = {"init": "fast", "batch": 2, "crop": 32, "validations": 3, "calibrate": False}

@@ -9,6 +9,7 @@ from typing import Literal
 
 from rayjobs.errors import JobError
 from rayjobs.io import storage
+from rayjobs.io.runs import check_format
 from rayjobs.train import Validation
 from rayjobs.tune.space import Settings
 
@@ -64,8 +65,7 @@ class Journal:
         while storage.exists(location := self._record(len(trials))):
             try:
                 record = json.loads(storage.read_bytes(location))
-                if record["format"] > FORMAT:
-                    raise JobError(f"{location} was written by a newer headcount (format {record['format']}): upgrade")
+                check_format(record, FORMAT, location)
                 validations = [Validation(**validation) for validation in record["trial"]["validations"]]
                 trials.append(Trial(**record["trial"] | {"validations": validations}))
             except (ValueError, KeyError, TypeError) as error:
