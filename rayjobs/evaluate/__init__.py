@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from crowd.config import check_scale
 from crowd.engines import EngineName
-from crowd.saved import MODEL_NAMES, SavedModel
+from crowd.saved import SavedModel
 from rayjobs.errors import SettingsError
 from rayjobs.evaluate.scoring import ImageRow, Scorer
 from rayjobs.evaluate.summary import Evaluation, summarise
 from rayjobs.io import storage
 from rayjobs.io.labels import FOLDS, LabelledImage, Split, read_mixed, split_fold
-from rayjobs.io.models import fetch_model
+from rayjobs.io.models import fetch_model, portable_model
 from rayjobs.io.runs import claim_run
 from rayjobs.progress import OnProgress, Progress, ignore_progress
 from rayjobs.runtime import ray_session, wants_ray
@@ -70,7 +70,7 @@ def evaluate(
     else:
         evaluation = score_images(saved, images, job.engine, on_progress=on_progress, scale=job.scale)
     if out:
-        evaluation.write(out, job.model if job.model in MODEL_NAMES else storage.absolute(job.model))
+        evaluation.write(out, portable_model(job.model))
     return evaluation
 
 

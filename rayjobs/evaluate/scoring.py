@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from crowd.counter import Counter
 from crowd.engines import EngineName
+from crowd.errors import TooLargeError
 from crowd.intervals import Estimate
 from crowd.metrics import ImageScore, score_count
 from crowd.saved import SavedModel
@@ -30,9 +31,7 @@ class ImageRow:
 
 
 class Scorer:
-    def __init__(
-        self, saved: SavedModel, engine: EngineName = "auto", threads: int | None = None, scale: float | None = None
-    ) -> None:
+    def __init__(self, saved: SavedModel, engine: EngineName, threads: int | None, scale: float | None) -> None:
         threads = threads or local_cpus()
         self._lanes, self._config = min(threads, MOST_LANES), saved.config
         self._counter = Counter(saved, engine, threads, self._lanes, scale)
@@ -48,9 +47,12 @@ class Scorer:
     def _score(self, image: LabelledImage) -> ImageRow:
         try:
             picture, _ = decode_photo(storage.read_bytes(image.image), self._counter.enough_pixels)
+            counted = self._counter.count(picture)
+        except TooLargeError as error:
+            return ImageRow(image.image, image.scene, status="too_large", error=str(error))
         except BadInputError as error:
             return ImageRow(image.image, image.scene, status=error.status, error=error.cause)
         except OSError as error:
             return ImageRow(image.image, image.scene, status="unreadable", error=error.strerror or str(error))
-        score, low_branch_count, estimate = score_count(self._counter.count(picture), image.points, image.roi)
+        score, low_branch_count, estimate = score_count(counted, image.points, image.roi)
         return ImageRow(image.image, image.scene, score, low_branch_count if self._config.has_low else None, estimate)

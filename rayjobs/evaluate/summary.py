@@ -92,7 +92,7 @@ class Evaluation:
             records.append(record)
         return pa.Table.from_pylist(records, _IMAGES)
 
-    def write(self, out: str, model: str | None = None) -> None:
+    def write(self, out: str, model: str) -> None:
         """`model` is its name or location, from which a report draws the worst images' density."""
         write_csv(storage.join(out, "images.csv"), self.table())
         storage.write_bytes(

@@ -6,6 +6,11 @@ from rayjobs.errors import JobError
 from rayjobs.io import storage
 
 
+def portable_model(name_or_location: str) -> str:
+    """The name, or else the absolute location, so that it means the same model in another directory."""
+    return name_or_location if name_or_location in MODEL_NAMES else storage.absolute(name_or_location)
+
+
 def fetch_model(name_or_location: str) -> SavedModel:
     """A name wins over a folder of that name, which `./fast` reaches."""
     if name_or_location in MODEL_NAMES:

@@ -70,6 +70,14 @@ def test_a_damaged_image_is_a_row_and_exit_code_3(run_cli, tmp_path):
     assert [row["status"] for row in figures["rows"]] == ["ok", "ok", "truncated"]
 
 
+def test_an_image_too_large_at_the_given_scale_is_a_row(tmp_path, monkeypatch):
+    data = write_labelled(tmp_path)
+    Image.new("RGB", (256, 192)).save(tmp_path / "b.png")
+    monkeypatch.setattr("crowd.counter.MAX_PIXELS", 100_000)
+    rows = evaluate(EvalJob(data=(data,), scale=2, engine="torch")).rows
+    assert [row.status for row in rows] == ["ok", "too_large", "ok"]
+
+
 def test_a_region_limits_the_true_count_and_both_branches(tmp_path):
     write_labelled(tmp_path)
     heads = np.array([[10, 10], [100, 10], [110, 50]], np.float32)
