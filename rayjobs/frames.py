@@ -56,7 +56,7 @@ class FramesResult:
     scan: ScanResult
 
 
-class _Looker:
+class _LookAnalyser:
     lanes = batch = 1
     enough_pixels: int | None = None
 
@@ -91,7 +91,7 @@ def frames(job: FramesJob, on_progress: OnProgress = ignore_progress) -> FramesR
         for files in by_camera.values():
             yield from files[:: -(-len(files) // (_FILES_A_SAMPLE * job.number))]
 
-    task = ScanTask(out=out, fps=sampling_rate(job.fps), columns=_COLUMNS, make_analyser=_Looker, gpu=False)
+    task = ScanTask(out=out, fps=sampling_rate(job.fps), columns=_COLUMNS, make_analyser=_LookAnalyser, gpu=False)
     scanned = scan(
         listing,
         task,
@@ -103,7 +103,7 @@ def frames(job: FramesJob, on_progress: OnProgress = ignore_progress) -> FramesR
         on_progress=on_progress,
     )
     rows = cameras.annotate(scanned.rows)
-    saved = {_frame_of(entry.location): entry.location[len(out) + 1 :] for entry in storage.walk(out)}
+    saved = {_frame_name_in(entry.location): entry.location[len(out) + 1 :] for entry in storage.walk(out)}
     tracks = list(split_tracks(rows))
     images: dict[int, str] = {}
     for done, track in enumerate(tracks):
@@ -113,39 +113,43 @@ def frames(job: FramesJob, on_progress: OnProgress = ignore_progress) -> FramesR
         raise JobError("no frame is worth saving: every one is unreadable, black or covered")
     samples = rows.select(_SAMPLE_COLUMNS).take(list(images)).add_column(0, "image", pa.array(images.values()))
     write_csv(storage.join(out, "samples.csv"), with_iso_times(samples))
-    return FramesResult(samples, [track.camera for track in tracks if track.states.all()], scanned)
+    return FramesResult(samples, [track.camera for track in tracks if not track.live.any()], scanned)
 
 
 def _sample(
     track: Track, rows: pa.Table, number: int, saved: dict[str, str], entries: dict[str, Entry], out: str
 ) -> dict[int, str]:
-    """The picture of each chosen row of one camera, in time order."""
-    live = track.rows[track.states == 0]
+    """The picture of each chosen row of one camera, in time order.
+
+    saved: the file in `out` for each `_frame_name`. It gains the pictures that are written here.
+    """
+    live = track.rows[track.live]
     if not len(live):
         return {}
     found = rows.select(["source", "frame", "look"]).take(live).to_pydict()
-    places = [_place(source, frame) for source, frame in zip(found["source"], found["frame"], strict=True)]
+    names = [_frame_name(source, frame) for source, frame in zip(found["source"], found["frame"], strict=True)]
     looks = np.frombuffer(b"".join(found["look"]), np.uint8).reshape(len(live), -1).astype(np.float32)
-    chosen = sorted(choose_varied(looks, number, [index for index, place in enumerate(places) if place in saved]))
+    chosen = sorted(choose_varied(looks, number, [index for index, name in enumerate(names) if name in saved]))
 
     wanted = defaultdict(set)
     for index in chosen:
-        if places[index] not in saved and found["source"][index] in entries:
+        if names[index] not in saved and found["source"][index] in entries:
             wanted[found["source"][index]].add(found["frame"][index])
     for source, numbers in wanted.items():
         for frame in read_frames(entries[source], None, numbers):
             if isinstance(frame, Frame):
-                name = saved[_place(source, frame.frame)] = f"{_quoted(track.camera)}__{_place(source, frame.frame)}"
-                storage.write_bytes(storage.join(out, name), to_jpeg(Image.fromarray(frame.pixels), _JPEG_QUALITY))
-    return {int(live[index]): saved[places[index]] for index in chosen if places[index] in saved}
+                name = _frame_name(source, frame.frame)
+                file = saved[name] = f"{_quoted(track.camera)}__{name}"
+                storage.write_bytes(storage.join(out, file), to_jpeg(Image.fromarray(frame.pixels), _JPEG_QUALITY))
+    return {int(live[index]): saved[names[index]] for index in chosen if names[index] in saved}
 
 
-def _place(source: str, frame: int) -> str:
+def _frame_name(source: str, frame: int) -> str:
     return f"{safe_name(source)}__f{frame:06}.jpg"
 
 
-def _frame_of(location: str) -> str:
-    """A saved picture's `_place`, which stays the same when its camera is renamed."""
+def _frame_name_in(location: str) -> str:
+    """A saved picture's `_frame_name`, which stays the same when its camera is renamed."""
     return "__".join(location.rsplit("__", 2)[-2:])
 
 

@@ -29,8 +29,8 @@ def encoded(table: pa.Table, name: str) -> tuple[NDArray[np.intp], pa.Array]:
     return found.indices.to_numpy().astype(np.intp), found.dictionary
 
 
-def coded(table: pa.Table, name: str) -> tuple[NDArray[np.intp], list[str]]:
-    """`encoded`, for a column with few distinct values."""
+def categories(table: pa.Table, name: str) -> tuple[NDArray[np.intp], list[str]]:
+    """`encoded` with the distinct values as a list, for a column that has few."""
     codes, distinct = encoded(table, name)
     return codes, distinct.to_pylist()
 
@@ -57,9 +57,10 @@ def rows_of_frames(details: pa.Table, frames: pa.Table) -> NDArray[np.intp]:
     return np.where(keys[rows] == wanted, rows, -1)
 
 
-def is_among(table: pa.Table, name: str, *values: str) -> NDArray[np.bool_]:
-    codes, distinct = coded(table, name)
-    return np.array([value in values for value in distinct], bool)[codes]
+def equals(table: pa.Table, name: str, value: str) -> NDArray[np.bool_]:
+    """Which rows of a text column hold the value. None does if the column is not there."""
+    codes, distinct = categories(table, name)
+    return np.array([text == value for text in distinct], bool)[codes]
 
 
 def timestamps(seconds: NDArray[np.float64], zone_name: str) -> pa.Array:

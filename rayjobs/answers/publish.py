@@ -12,20 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from crowd.feeds import FINGERPRINT_LENGTH, find_frozen
-from rayjobs.answers.columns import is_among, numbers, with_iso_times
+from rayjobs.answers.columns import equals, numbers, with_iso_times
 from rayjobs.answers.frame import ESTIMATE_COLUMNS, FILE_COLUMNS, SPOT_COLUMNS
 from rayjobs.answers.selection import Window
-from rayjobs.answers.summary import (
-    Outage,
-    Period,
-    Summary,
-    Threshold,
-    count_untested,
-    find_outages,
-    find_periods,
-    summarise,
-    to_table,
-)
+from rayjobs.answers.summary import Outage, Period, Summary, Threshold, examine, to_table
 from rayjobs.answers.tracks import split_tracks
 from rayjobs.io import storage
 from rayjobs.io.tables import write_csv, write_parquet
@@ -84,7 +74,7 @@ def with_frozen_feeds(rows: pa.Table) -> pa.Table:
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         packed = rows["fingerprint"][start : start + _ROWS_AT_ONCE].fill_null(bytes(prints[0].nbytes)).to_pylist()
         prints[start : start + len(packed)] = np.frombuffer(b"".join(packed), "<f4").reshape(len(packed), -1)
-    prints[~is_among(rows, "feed", "live")] = np.nan
+    prints[~equals(rows, "feed", "live")] = np.nan
     frozen = np.zeros(len(rows), bool)
     for track in split_tracks(rows):
         own, photos = track.rows, is_photo[track.rows]
@@ -101,7 +91,7 @@ def within(rows: pa.Table, window: Window) -> pa.Table:
         return rows
     clock = numbers(rows, "captured_at")
     return rows.filter(
-        (clock >= window.since) & (clock < window.until) | np.isnan(clock) & ~is_among(rows, "status", "ok")
+        (clock >= window.since) & (clock < window.until) | np.isnan(clock) & ~equals(rows, "status", "ok")
     )
 
 
@@ -113,21 +103,14 @@ def answer(rows: pa.Table, notes: Notes) -> Answers:
         {_NOTES_KEY: stored}
     )
     zones = _zones(rows) if notes.zones else None
-    periods: list[Period] = []
-    summaries, outages, untested = [], [], 0
-    for track in split_tracks(counts, zones):
-        outages += find_outages(track)
-        untested += count_untested(track, notes.thresholds)
-        for series in track.series:
-            summaries.append(summarise(track, series))
-            periods += find_periods(track, series, notes.thresholds)
+    found = examine(split_tracks(counts, zones), notes.thresholds)
     return Answers(
         counts,
         zones,
-        to_table(Summary, summaries, counts),
-        to_table(Period, periods, counts) if notes.thresholds else None,
-        to_table(Outage, outages, counts),
-        untested,
+        to_table(Summary, found.summaries, counts),
+        to_table(Period, found.periods, counts) if notes.thresholds else None,
+        to_table(Outage, found.outages, counts),
+        found.untested,
     )
 
 

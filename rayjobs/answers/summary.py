@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from crowd.series import periods_over, runs
 from rayjobs.answers.columns import numbers, timestamps, zone_name_of
-from rayjobs.answers.tracks import DEAD_FEEDS, STATES, Series, Track
+from rayjobs.answers.tracks import DEAD_FEEDS, Series, Track
 from rayjobs.errors import SettingsError
 
 Row = int
@@ -87,12 +87,30 @@ class Outage:
     end_row: Row = field(metadata=_MOMENT)
 
 
-def summarise(track: Track, series: Series) -> Summary:
+@dataclass
+class Findings:
+    summaries: list[Summary] = field(default_factory=list)
+    periods: list[Period] = field(default_factory=list)
+    outages: list[Outage] = field(default_factory=list)
+    untested: int = 0  # Cameras and zones that lack the area or the times that a threshold needs.
+
+
+def examine(tracks: Iterable[Track], thresholds: Sequence[Threshold]) -> Findings:
+    found = Findings()
+    for track in tracks:
+        found.outages += _find_outages(track)
+        found.untested += _count_untested(track, thresholds)
+        for series in track.series:
+            found.summaries.append(_summarise(track, series))
+            found.periods += _find_periods(track, series, thresholds)
+    return found
+
+
+def _summarise(track: Track, series: Series) -> Summary:
     mean, peak = _mean_and_peak(series.counts)
-    frames = np.bincount(track.states, minlength=len(STATES))
     peak_row = None if peak is None else int(track.rows[np.nanargmax(series.counts)])
     live = int(np.isfinite(series.counts).sum())
-    dead, failed = int(frames[1:-1].sum()), int(frames[-1])
+    dead, failed = sum(int(track.is_in(feed).sum()) for feed in DEAD_FEEDS), int(track.is_in("failed").sum())
     return Summary(track.camera, series.zone, live, dead, failed, mean, peak, peak_row, *_mean_and_peak(series.per_m2))
 
 
@@ -101,7 +119,7 @@ def _mean_and_peak(values: NDArray[np.float64]) -> tuple[float | None, float | N
     return (float(known.mean()), float(known.max())) if len(known) else (None, None)
 
 
-def find_periods(track: Track, series: Series, thresholds: Iterable[Threshold]) -> Iterator[Period]:
+def _find_periods(track: Track, series: Series, thresholds: Iterable[Threshold]) -> Iterator[Period]:
     for threshold in thresholds:
         values = threshold.values(series)
         found = periods_over(values, track.seconds, track.joined, threshold.limit, threshold.least_s)
@@ -110,9 +128,9 @@ def find_periods(track: Track, series: Series, thresholds: Iterable[Threshold]) 
             yield Period(track.camera, series.zone, threshold.limit, threshold.unit, duration_s, values[highest], *rows)
 
 
-def count_untested(track: Track, thresholds: Sequence[Threshold]) -> int:
+def _count_untested(track: Track, thresholds: Sequence[Threshold]) -> int:
     """How many of a track's series could be over a threshold unseen, for want of an area or of times."""
-    if any(threshold.least_s for threshold in thresholds) and np.isnan(track.seconds[track.states == 0]).any():
+    if any(threshold.least_s for threshold in thresholds) and np.isnan(track.seconds[track.live]).any():
         return len(track.series)
     if any(threshold.per_m2 for threshold in thresholds):
         places = track.series[1:] or track.series
@@ -120,11 +138,12 @@ def count_untested(track: Track, thresholds: Sequence[Threshold]) -> int:
     return 0
 
 
-def find_outages(track: Track) -> list[Outage]:
+def _find_outages(track: Track) -> list[Outage]:
     spans = [(after - 1, after, "gap", 0) for after in np.flatnonzero(track.after_gap).tolist()]
-    for state in np.flatnonzero(np.bincount(track.states)[1 : 1 + len(DEAD_FEEDS)]) + 1:
-        starts, stops = runs(track.states == state, track.joined | np.isnan(track.seconds))
-        spans += [(start, stop - 1, STATES[state], stop - start) for start, stop in zip(starts, stops, strict=True)]
+    joined = track.joined | np.isnan(track.seconds)
+    for feed in DEAD_FEEDS:
+        starts, stops = runs(track.is_in(feed), joined)
+        spans += [(start, stop - 1, feed, stop - start) for start, stop in zip(starts, stops, strict=True)]
     return [
         Outage(track.camera, kind, int(frames), _between(track, first, last), *track.rows[[first, last]].tolist())
         for first, last, kind, frames in sorted(spans)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from crowd.series import Indices, after_gap
 from rayjobs.answers.cameras import Cameras, short_names
-from rayjobs.answers.columns import coded, files_of, is_among, numbers, rows_of_frames
+from rayjobs.answers.columns import categories, equals, files_of, numbers, rows_of_frames
 from rayjobs.io.clock import KeyFacts
 
 DEAD_FEEDS = ("black", "covered", "frozen")
@@ -45,6 +45,14 @@ class Track:
     series: list[Series]
 
     @property
+    def live(self) -> NDArray[np.bool_]:
+        """Whether a frame was read, and is not from a dead feed."""
+        return self.is_in("live")
+
+    def is_in(self, state: str) -> NDArray[np.bool_]:
+        return np.asarray(self.states == STATES.index(state))
+
+    @property
     def joined(self) -> NDArray[np.bool_]:
         """Whether a frame follows straight on from the one before."""
         return self.comparable & ~self.after_gap
@@ -56,10 +64,11 @@ def split_tracks(counts: pa.Table, zones: pa.Table | None = None) -> Iterator[Tr
     clock, time_s = numbers(counts, "captured_at"), numbers(counts, "time_s")
     camera_of, cameras = _cameras(counts)
     order = np.lexsort((clock, camera_of))
-    states = np.where(is_among(counts, "status", "ok"), 0, STATES.index("failed"))
+    states = np.where(equals(counts, "status", "ok"), STATES.index("live"), STATES.index("failed"))
     for feed in DEAD_FEEDS:
-        states[is_among(counts, "feed", feed)] = STATES.index(feed)
-    people, densest = (np.where(states == 0, numbers(counts, name), np.nan) for name in ("count", "densest_per_m2"))
+        states[equals(counts, "feed", feed)] = STATES.index(feed)
+    live = states == STATES.index("live")
+    people, densest = (np.where(live, numbers(counts, name), np.nan) for name in ("count", "densest_per_m2"))
     zone_rows = _ZoneRows(zones, counts, camera_of, order) if zones and counts else None
 
     for camera, (start, stop) in enumerate(pairwise(np.searchsorted(camera_of[order], np.arange(len(cameras) + 1)))):
@@ -70,7 +79,7 @@ def split_tracks(counts: pa.Table, zones: pa.Table | None = None) -> Iterator[Tr
         comparable[1:] = clocked[1:] | (np.diff(source_of[rows]) == 0)
         series = [Series(None, people[rows], densest[rows])]
         if zone_rows is not None:
-            series += zone_rows.series(camera, start, states[rows] == 0)
+            series += zone_rows.series(camera, start, live[rows])
         gaps = after_gap(seconds, comparable)
         yield Track(cameras[camera], rows, states[rows], clocked, seconds, comparable, gaps, series)
 
@@ -78,9 +87,9 @@ def split_tracks(counts: pa.Table, zones: pa.Table | None = None) -> Iterator[Tr
 def _cameras(counts: pa.Table) -> tuple[Indices, list[str]]:
     """Each row's index into the sorted camera names."""
     if "camera" in counts.column_names:
-        codes, names = coded(counts, "camera")
+        codes, names = categories(counts, "camera")
     else:
-        codes, sources = coded(counts, "source")
+        codes, sources = categories(counts, "source")
         found = [Cameras().identity(source, KeyFacts()) for source in sources]
         short = short_names(found)
         names = [short[identity] for identity in found]
@@ -94,7 +103,7 @@ class _ZoneRows:
     def __init__(self, zones: pa.Table, counts: pa.Table, camera_of: Indices, order: Indices) -> None:
         frames = rows_of_frames(zones, counts)
         places = np.argsort(order)[frames]
-        zone_of, self._names = coded(zones, "zone")
+        zone_of, self._names = categories(zones, "zone")
         groups = camera_of[frames] * len(self._names) + zone_of
         matched = np.flatnonzero(frames >= 0)
         rows = matched[np.argsort(groups[matched], kind="stable")]

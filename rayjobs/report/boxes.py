@@ -35,7 +35,7 @@ def build(folder: Folder) -> Page:
         image = None if pixels is None else boxed_thumbnail(pixels, corners[frame_of == row])
         pictures.append(Picture(image, f"{found[row]:,} in one frame", [moments.place(row)]))
 
-    read = sum(int((track.states == 0).sum()) for track in tracks)
+    read = sum(int(track.live.sum()) for track in tracks)
     tiles = [
         Tile("Frames read", read),
         Tile("Boxes", len(boxes)),

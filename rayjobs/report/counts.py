@@ -6,32 +6,13 @@ from heapq import nlargest
 import pyarrow as pa
 
 from rayjobs.answers.publish import Notes
-from rayjobs.answers.summary import (
-    Outage,
-    Period,
-    Summary,
-    Threshold,
-    count_untested,
-    find_outages,
-    find_periods,
-    summarise,
-)
+from rayjobs.answers.summary import Outage, Period, Summary, Threshold, examine
 from rayjobs.answers.tracks import Track, split_tracks
 from rayjobs.report.busiest import busiest_frames
 from rayjobs.report.failures import failures
 from rayjobs.report.folder import Folder
 from rayjobs.report.moments import Moments, duration
-from rayjobs.report.page import (
-    Cell,
-    Gallery,
-    Page,
-    Picture,
-    Section,
-    Tile,
-    first_rows,
-    settings_section,
-    show,
-)
+from rayjobs.report.page import Cell, Gallery, Page, Picture, Section, Tile, first_rows, settings_section, show
 from rayjobs.report.previews import FACES_NOTE, Previews
 from rayjobs.report.timeline import timelines
 
@@ -45,22 +26,19 @@ def build(folder: Folder) -> Page:
     tracks = list(split_tracks(counts, folder.optional_table("zones", "source", "zone", "count")))
     moments, notes = Moments(counts), Notes.of(counts)
     thresholds = notes.thresholds
-    summaries = [summarise(track, series) for track in tracks for series in track.series]
-    periods = [
-        period for track in tracks for series in track.series for period in find_periods(track, series, thresholds)
-    ]
-    outages = [outage for track in tracks for outage in find_outages(track)]
+    found = examine(tracks, thresholds)
     failed, failure_section = failures(counts, "counts.csv")
 
-    tiles = _totals([summary for summary in summaries if summary.zone is None], moments)
+    tiles = _totals([summary for summary in found.summaries if summary.zone is None], moments)
     if thresholds:
-        tiles.append(Tile("Periods over threshold", len(periods), _describe(thresholds), alarming=bool(periods)))
+        periods = len(found.periods)
+        tiles.append(Tile("Periods over threshold", periods, _describe(thresholds), alarming=periods > 0))
     sections = [
-        _summary(summaries, moments),
-        _periods(periods, thresholds, sum(count_untested(track, thresholds) for track in tracks), moments),
+        _summary(found.summaries, moments),
+        _periods(found.periods, thresholds, found.untested, moments),
         timelines(tracks, moments, thresholds),
         _busiest(tracks, counts, moments, Previews(folder, notes, folder.settings.get("model_sha256"))),
-        _outages(outages, moments),
+        _outages(found.outages, moments),
         failure_section,
         settings_section(folder.settings),
     ]

@@ -1,6 +1,6 @@
 """The report of `cli eval`."""
 
-from rayjobs.answers.columns import is_among, numbers
+from rayjobs.answers.columns import equals, numbers
 from rayjobs.answers.publish import Notes
 from rayjobs.errors import JobError
 from rayjobs.report import detector_scores
@@ -18,7 +18,7 @@ def build(folder: Folder) -> Page:
     if "mae" not in metrics:
         raise JobError(f"{folder.location}/metrics.json was not written by 'cli eval'")
     rows = folder.table("images", "image", "true_count", "count", "status")
-    scored = rows.filter(is_among(rows, "status", "ok"))
+    scored = rows.filter(equals(rows, "status", "ok"))
     counts, true = numbers(scored, "count"), numbers(scored, "true_count")
     failed, failure_section = failures(rows.rename_columns({"image": "source"}), "images.csv")
     tiles = [

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from rayjobs.answers.columns import coded
+from rayjobs.answers.columns import categories
 from rayjobs.report.page import Cell, Section, Table, Tile, first_rows
 
 _EXAMPLES = 200
@@ -11,7 +11,7 @@ _EXAMPLES = 200
 
 def failures(frames: pa.Table, file: str) -> tuple[Tile, Section | None]:
     """frames: a row a frame, with `source`, `status` and `error`. file: where the reader finds them all."""
-    status_of, statuses = coded(frames, "status")
+    status_of, statuses = categories(frames, "status")
     failed = {status: np.flatnonzero(status_of == code) for code, status in enumerate(statuses) if status != "ok"}
     total = sum(map(len, failed.values()))
     tile = Tile("Failed", total, "could not be read" if total else "every input was read", alarming=total > 0)

@@ -1,6 +1,5 @@
 """The job's folder that a report is about."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import pyarrow.csv
 
 from rayjobs.errors import JobError
 from rayjobs.io import storage
+from rayjobs.io.documents import read_json
 from rayjobs.io.tables import read_parquet
 
 _TEXT_COLUMNS = ("source", "camera", "zone", "status", "error", "feed", "image", "label")  # A zone may be named 007.
@@ -27,10 +27,7 @@ class Folder:
         return storage.read_bytes(storage.join(self.location, name))
 
     def json(self, name: str) -> Any:
-        try:
-            return json.loads(self.read(name))
-        except ValueError as error:
-            raise JobError(f"{storage.join(self.location, name)} is not valid JSON: {error}") from error
+        return read_json(storage.join(self.location, name))
 
     def table(self, stem: str, *needed: str) -> pa.Table:
         """`stem.parquet`, or else `stem.csv`, which must have the `needed` columns."""

@@ -31,7 +31,6 @@ class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     note: str = ""
-    title: str = ""
 
     @property
     def numeric(self) -> list[bool]:

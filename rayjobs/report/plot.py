@@ -59,10 +59,10 @@ class Plot:
         for left, right, top, tip in zip(lefts, rights, self._down(ys), tips, strict=True):
             self._rectangle(f"bar {style}", left, right, top, tip)
 
-    def span(self, start: float, end: float, style: str, tip: str = "") -> None:
+    def span(self, start: float, end: float, style: str) -> None:
         """Shade a stretch of the x axis, wide enough to be seen however short it is."""
         left, right = self._across([start, end])
-        self._rectangle(f"span {style}", left, max(right, left + 2), _TOP, tip)
+        self._rectangle(f"span {style}", left, max(right, left + 2), _TOP, "")
 
     def probes(self, edges: ArrayLike, tips: Iterable[str]) -> None:
         """Invisible strips between `edges`, each with a tip."""
@@ -80,9 +80,9 @@ class Plot:
     def rule(self, y: float, style: str) -> None:
         self.line([self.x.low, self.x.high], [y, y], style)
 
-    def mark(self, x: float, y: float, text: str, style: str = "alarm") -> None:
+    def mark(self, x: float, y: float, text: str) -> None:
         """A dot with a label above it."""
-        self._add('<circle class="bar {}" cx="{:g}" cy="{:g}" r="3.5"/>', style, self._across(x), self._down(y))
+        self._add('<circle class="bar alarm" cx="{:g}" cy="{:g}" r="3.5"/>', self._across(x), self._down(y))
         half = 3.6 * len(text)
         across = np.clip(self._across(x), _LEFT + half - 4, self._width - half)
         self._add('<text class="mark" x="{:g}" y="{:g}">{}</text>', across, self._down(y) - 9, text)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from crowd.pictures import thumbnail
-from rayjobs.answers.columns import coded
+from rayjobs.answers.columns import categories
 from rayjobs.report.folder import Folder
 from rayjobs.report.moments import Moments
 from rayjobs.report.page import Gallery, Page, Picture, Section, Table, Tile
@@ -14,7 +14,7 @@ _MOST_PICTURES = 200
 
 def build(folder: Folder) -> Page:
     samples = folder.table("samples", "image", "camera", "source")
-    moments, (camera_of, cameras) = Moments(samples), coded(samples, "camera")
+    moments, (camera_of, cameras) = Moments(samples), categories(samples, "camera")
     galleries, read_pixels = [], PixelReader()
     for code, camera in enumerate(cameras[:_MOST_PICTURES]):
         pictures = []

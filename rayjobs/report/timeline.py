@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from crowd.series import Indices, envelope, runs
 from rayjobs.answers.summary import Threshold
-from rayjobs.answers.tracks import STATES, Series, Track
+from rayjobs.answers.tracks import Series, Track
 from rayjobs.report.axes import Axis, number_axis, time_axis
 from rayjobs.report.moments import Moments
 from rayjobs.report.page import Chart, Charts, Section, plural, show
@@ -36,9 +36,9 @@ def timelines(
     shown = [wanted[index] for index in sorted(nlargest(_MOST_CHARTS, range(len(wanted)), key=peaks.__getitem__))]
 
     columns = min(_MOST_COLUMNS, _COLUMNS_A_PAGE // max(len(shown), 1))
-    axes = {track.camera: track for track, _, _ in shown}
-    made = {camera: _Timeline(track, moments, columns, len(shown) <= _MOST_PROBED) for camera, track in axes.items()}
-    charts = [made[track.camera].chart(series, thresholds, None if per_m2 else unit) for track, series, per_m2 in shown]
+    charted, probed = {track.camera: track for track, _, _ in shown}, len(shown) <= _MOST_PROBED
+    axes = {camera: _Timeline(track, moments, columns, probed) for camera, track in charted.items()}
+    charts = [axes[track.camera].chart(series, thresholds, None if per_m2 else unit) for track, series, per_m2 in shown]
     note = "Where frames outnumber the chart's points, the line is their mean and the band runs from lowest to highest."
     if len(shown) < len(wanted):
         note += f" These are the busiest {len(shown):,} of {len(wanted):,}."
@@ -57,7 +57,7 @@ class _Timeline:
     def _positions(self) -> tuple[Indices, NDArray[np.float64], Axis]:
         """By the clock if nearly every frame has one, else by the time into a lone video, else in order."""
         track = self._track
-        everything, read = np.arange(len(track.rows)), track.states != STATES.index("failed")
+        everything, read = np.arange(len(track.rows)), ~track.is_in("failed")
         if track.clocked.any() and track.clocked.sum() >= _MOSTLY * read.sum():
             shown, zone = np.flatnonzero(track.clocked), self._moments.zone
         elif track.comparable[1:].all() and np.isfinite(track.seconds).any():
@@ -113,9 +113,8 @@ class _Timeline:
         parted = (faults[first[1:]] > faults[first[1:] - 1]).nonzero()[0] + 1
         if len(first) < len(live):
             plot.band(xs, lows, highs, "first", parted.tolist())
-        unrelated = (
-            not self._track.comparable.any()
-        )  # Photos with no time: a line would suggest an order that means something.
+        # Between photos with no time, a line would suggest an order that means something.
+        unrelated = not self._track.comparable.any()
         if not unrelated or len(first) < len(live):
             plot.line(xs, means, "first", parted.tolist())
         if len(first) <= _FEW_POINTS or (unrelated and len(first) == len(live)):
@@ -136,13 +135,13 @@ class _Timeline:
 
     def _shade(self, plot: Plot) -> dict[str, str]:
         """Shade dead and failed frames and the gaps, and return their legend."""
-        states, legend = self._track.states[self._shown], {}
+        legend = {}
         for kind, label in _SHADES.items():
             if kind == "gap":
                 stops = np.flatnonzero(self._track.after_gap[self._shown][1:]) + 1
                 starts, stops = stops - 1, stops + 1
             else:
-                starts, stops = runs(states == STATES.index(kind), ~self._track.after_gap[self._shown])
+                starts, stops = runs(self._track.is_in(kind)[self._shown], ~self._track.after_gap[self._shown])
             if len(starts):
                 legend[kind] = label
                 # Stretches that touch on the chart become one shape, which bounds the page's size.
