@@ -16,7 +16,7 @@ VIEWS: dict[Augmentation, tuple[View, ...]] = {
     "flip": ("plain", "mirrored"),
     "strong": ("mirrored", "strong", "strong", "strong"),
 }
-TRAINER = 0
+TRAINER = 0  # The one worker that takes the optimiser's steps.
 WARM_UP_STEPS = 4
 
 

@@ -17,6 +17,7 @@ from rayjobs.io import storage
 from rayjobs.io.containers import is_video
 from rayjobs.io.documents import MIB, DocumentError, read_json, read_text
 from rayjobs.io.labels.folder import Folder
+from rayjobs.io.labels.marks import Box
 from rayjobs.io.labels.splits import Split, split_named, split_of_path, splits_serving
 
 MIN_VISIBILITY = 0.25
@@ -29,8 +30,6 @@ OTHER_HEADINGS = "right|bottom|[xy](2|max|c|cent(er|re))|(c|cent(er|re))[xy]"
 SYNONYMS = {"pedestrian": "person", "motorbike": "motorcycle"}
 # A detection on these is not held against the detector. KITTI does so for the first of each.
 KITTI_NEIGHBOURS = {"person": ("person_sitting", "cyclist"), "car": ("van",)}
-
-Box = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)

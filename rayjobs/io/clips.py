@@ -33,7 +33,8 @@ def write_clip(location: str, pictures: Iterable[tuple[float, Image.Image]], rat
                 frame.time_base = codec.time_base
                 container.mux(_lasting(stream.encode(frame), rate))
             container.mux(_lasting(stream.encode(), rate))
-        storage.write_bytes(location, path.read_bytes())
+        with path.open("rb") as clip:
+            storage.write_file(location, clip)
 
 
 def _lasting(packets: list[av.Packet], rate: float) -> list[av.Packet]:

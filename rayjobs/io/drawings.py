@@ -48,7 +48,7 @@ def from_labelme(document: dict[str, Any], file: str) -> list[Drawing]:
         if kind == "circle":
             points = points[0] + _CIRCLE * np.linalg.norm(points[1] - points[0])
         elif kind == "rectangle" and len(points) == 2:
-            points = _around(points, _SQUARE)
+            points = _rectangle(points)
         elif kind not in ("polygon", "rectangle", "oriented_rectangle"):
             _log.warning("%s: the %s %r is not an outline, so it is no zone", picture, kind, shape["label"])
             continue
@@ -79,7 +79,7 @@ def _cvat_zones(
         if shape.tag == "polygon":
             points = np.array(to_points([pair.split(",") for pair in shape.attrib["points"].split(";")]))
         elif shape.tag == "box":
-            points = _around(_pairs(shape, "xtl", "ytl", "xbr", "ybr"), _SQUARE)
+            points = _rectangle(_pairs(shape, "xtl", "ytl", "xbr", "ybr"))
         elif shape.tag == "ellipse":
             centre, radii = _pairs(shape, "cx", "cy", "rx", "ry")
             points = centre + _CIRCLE * radii
@@ -110,8 +110,8 @@ def _pairs(shape: Element, *names: str) -> np.ndarray:
     return np.array([float(shape.attrib[name]) for name in names]).reshape(-1, 2)
 
 
-def _around(opposite_corners: np.ndarray, outline: np.ndarray) -> np.ndarray:
-    return np.asarray(opposite_corners.mean(axis=0) + outline * np.ptp(opposite_corners, axis=0) / 2)
+def _rectangle(opposite_corners: np.ndarray) -> np.ndarray:
+    return np.asarray(opposite_corners.mean(axis=0) + _SQUARE * np.ptp(opposite_corners, axis=0) / 2)
 
 
 def _size(width: Any, height: Any) -> tuple[float, float] | None:

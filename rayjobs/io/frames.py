@@ -4,7 +4,7 @@ import io
 import math
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import BinaryIO
 
@@ -133,10 +133,9 @@ def _photo(piece: Piece, enough_pixels: int | None) -> Frame:
         picture, header = decode_photo(file, enough_pixels)
     pixels, jpeg = (picture.decoded, picture) if isinstance(picture, Jpeg) else (picture, None)
     assert pixels is not None
-    frame = Frame(**vars(piece.places()[0]), pixels=pixels, jpeg=jpeg if enough_pixels else None)
-    with suppress(ValueError):  # Cameras with no clock write zeros or blanks.
-        return replace(frame, recorded=datetime.fromisoformat(header.taken or ""))
-    return frame
+    return Frame(
+        **vars(piece.places()[0]), pixels=pixels, recorded=header.recorded, jpeg=jpeg if enough_pixels else None
+    )
 
 
 @contextmanager

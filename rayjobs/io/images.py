@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import BinaryIO
 
 import pillow_heif
@@ -33,7 +34,7 @@ class ImageHeader:
     width: int  # Upright.
     height: int
     orientation: int  # The EXIF turn, 1 to 8, from stored to upright pixels.
-    taken: str | None  # ISO 8601 from EXIF, with a UTC offset if the camera wrote one. Not validated.
+    recorded: datetime | None  # From EXIF. Naive unless the camera wrote its UTC offset.
 
 
 def is_image(name: str) -> bool:
@@ -78,15 +79,19 @@ def read_header(data: bytes | BinaryIO) -> ImageHeader:
 
 
 def _header(image: Image.Image) -> ImageHeader:
-    exif, orientation = exif_tags(image), orientation_of(image)
+    orientation = orientation_of(image)
     swapped = orientation >= 5 and image.format != "TIFF"  # Pillow gives a TIFF's upright size.
-    stamp = exif.get(ExifTags.Base.DateTimeOriginal)
-    offset = exif.get(ExifTags.Base.OffsetTimeOriginal, "")
-    taken = (
-        str(stamp).strip("\0 ").replace(":", "-", 2).replace(" ", "T") + str(offset).strip("\0 :") if stamp else None
-    )
     width, height = image.size[::-1] if swapped else image.size
-    return ImageHeader(width, height, orientation, taken)
+    return ImageHeader(width, height, orientation, _recorded(image))
+
+
+def _recorded(image: Image.Image) -> datetime | None:
+    exif = exif_tags(image)
+    stamp = str(exif.get(ExifTags.Base.DateTimeOriginal, "")).strip("\0 ").replace(":", "-", 2).replace(" ", "T")
+    offset = str(exif.get(ExifTags.Base.OffsetTimeOriginal, "")).strip("\0 :")
+    with suppress(ValueError):  # Cameras with no clock write zeros or blanks.
+        return datetime.fromisoformat(stamp + offset)
+    return None
 
 
 @contextmanager

@@ -29,9 +29,7 @@ def probe(location: str) -> Probe | None:
     with suppress(BadInputError, OSError), storage.open_file(location) as file:
         if not is_video(location):
             header = read_header(file)
-            with suppress(ValueError):
-                return Probe(header.width, header.height, datetime.fromisoformat(header.taken or ""), 0)
-            return Probe(header.width, header.height, None, 0)
+            return Probe(header.width, header.height, header.recorded, 0)
         with open_video(file) as (container, stream):
             for frame in container.decode(stream):  # Only a frame carries the rotation.
                 size = (frame.height, frame.width) if round(frame.rotation / 90) % 2 else (frame.width, frame.height)

@@ -49,8 +49,8 @@ class FetchedParquet:
             raise JobError(f"{self.location} is not a readable Parquet file: {error}") from error
 
 
-def read_parquet(location: str, columns: list[str] | None = None) -> pa.Table:
-    return FetchedParquet(location).read(columns)
+def read_parquet(location: str) -> pa.Table:
+    return FetchedParquet(location).read()
 
 
 def write_csv(location: str, table: pa.Table) -> None:

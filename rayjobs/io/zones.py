@@ -28,7 +28,7 @@ _REMARKS = ("comment", "description", "note")
 
 
 @dataclass(frozen=True)
-class Entry:
+class ZoneEntry:
     glob: SourceGlob
     layout: Layout
     camera: str | None = None
@@ -39,7 +39,7 @@ class ZonePlan:
     """A zones file. Entries are ordered from the shortest glob to the longest, which is the most particular."""
 
     location: str
-    entries: tuple[Entry, ...]
+    entries: tuple[ZoneEntry, ...]
 
     @property
     def sha256(self) -> str:
@@ -144,7 +144,7 @@ def _number(fields: dict[str, Any], key: str) -> float | None:
     return number
 
 
-def _entry(glob: str, value: Any, file: str) -> Entry:
+def _entry(glob: str, value: Any, file: str) -> ZoneEntry:
     with _naming(repr(glob)):
         fields = _fields(value, "zones", "ignore", "ground", "drawing", "camera")
         drawn = _drawn(storage.join(posixpath.dirname(file), fields["drawing"])) if "drawing" in fields else Layout()
@@ -156,7 +156,7 @@ def _entry(glob: str, value: Any, file: str) -> Entry:
             _zones(ignored, drawn.ignore),
             _ground(fields["ground"]) if "ground" in fields else None,
         )
-        return Entry(SourceGlob(glob), layout, str(fields["camera"]) if "camera" in fields else None)
+        return ZoneEntry(SourceGlob(glob), layout, str(fields["camera"]) if "camera" in fields else None)
 
 
 def _drawn(file: str) -> Layout:
@@ -190,10 +190,10 @@ def _ground(value: Any) -> Ground:
         return Ground(to_points(fields["pixels"]), to_points(metres), _number(fields, "camera_height_m"))
 
 
-def _bind(drawings: list[Drawing]) -> list[Entry]:
+def _bind(drawings: list[Drawing]) -> list[ZoneEntry]:
     """Find each drawing's sources from the name of the picture that it was drawn on."""
     folders = Counter(posixpath.dirname(drawing.picture) for drawing in drawings)
-    entries: dict[str, Entry] = {}
+    entries: dict[str, ZoneEntry] = {}
     for drawing in drawings:
         folder, name = posixpath.split(drawing.picture)
         if sample := _SAMPLE_NAME.fullmatch(name):
@@ -204,6 +204,6 @@ def _bind(drawings: list[Drawing]) -> list[Entry]:
             glob = posixpath.basename(folder)
         else:
             glob = posixpath.splitext(name)[0]
-        if entries.setdefault(glob, Entry(SourceGlob(glob), drawing.layout)).layout != drawing.layout:
+        if entries.setdefault(glob, ZoneEntry(SourceGlob(glob), drawing.layout)).layout != drawing.layout:
             raise ValueError(f"has different zones on two pictures of {glob!r}: keep one")
     return list(entries.values())

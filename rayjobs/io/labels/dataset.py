@@ -20,7 +20,7 @@ from rayjobs.io.labels.placing import place
 from rayjobs.io.labels.points_csv import read_points_csv
 from rayjobs.io.labels.splits import Split, listed_splits, split_named, split_of_path, splits_serving
 from rayjobs.io.labels.text_formats import read_text_labels
-from rayjobs.io.labels.types import Fault, LabelledImage, LabelledSet, Points, Problem, summarise
+from rayjobs.io.labels.types import Fault, LabelledImage, LabelledSet, Points, Problem, describe_problems
 
 Reader = Callable[[Folder, str], Iterator[Marks]]
 Labels = dict[str, tuple[Marks, Points]]
@@ -195,7 +195,7 @@ def _natural_order(path: str) -> list[str | int]:
 
 
 def _nothing_usable(folder: Folder, problems: list[Problem]) -> JobError:
-    if causes := summarise([problem for problem in problems if problem.kind is not Fault.NO_LABELS]):
+    if causes := describe_problems(problem for problem in problems if problem.kind is not Fault.NO_LABELS):
         return DocumentError(folder.root, f"has no usable labelled images: {'. '.join(causes)}")
     if storage.exists(folder.root):
         return DocumentError(folder.root, "is a file: give the folder that holds the labels and the images")

@@ -1,11 +1,14 @@
 """What reading a labelled folder gives."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
 from numpy.typing import NDArray
+
+_EXAMPLES = 3  # Of each kind of problem.
 
 Points = NDArray[np.float32]
 """(N, 2) x, y in pixels. N may be 0."""
@@ -63,10 +66,10 @@ class LabelledSet:
     problems: tuple[Problem, ...]
 
     def warnings(self) -> list[str]:
-        return summarise(self.problems)
+        return describe_problems(self.problems)
 
 
-def summarise(problems: tuple[Problem, ...] | list[Problem], examples: int = 3) -> list[str]:
+def describe_problems(problems: Iterable[Problem]) -> list[str]:
     """One line for each kind of problem, with how many there are and the first few."""
     by_kind = defaultdict(list)
     for problem in problems:
@@ -74,6 +77,6 @@ def summarise(problems: tuple[Problem, ...] | list[Problem], examples: int = 3) 
     lines = []
     for kind in Fault:
         if found := by_kind[kind]:
-            more = f"; and {len(found) - examples} more" if len(found) > examples else ""
-            lines.append(f"{kind}: {'; '.join(map(str, found[:examples]))}{more}")
+            more = f"; and {len(found) - _EXAMPLES} more" if len(found) > _EXAMPLES else ""
+            lines.append(f"{kind}: {'; '.join(map(str, found[:_EXAMPLES]))}{more}")
     return lines
