@@ -12,7 +12,7 @@ from rayjobs.io import storage
 from rayjobs.io.documents import MIB, DocumentError, read_text
 from rayjobs.io.labels.cvat import read_cvat
 from rayjobs.io.labels.folder import Folder
-from rayjobs.io.labels.heads import PeopleLabels, choose_labels, head_points, ignored_labels
+from rayjobs.io.labels.heads import PeopleLabels, choose_labels, head_points, ignored_labels, zone_drawings
 from rayjobs.io.labels.json_formats import read_json_labels
 from rayjobs.io.labels.marks import Marks
 from rayjobs.io.labels.matlab import read_matlab
@@ -116,9 +116,12 @@ def _read_label_files(folder: Folder, pool: ThreadPoolExecutor) -> tuple[list[Ma
 def _labels_by_image(folder: Folder, marked: list[Marks], problems: list[Problem]) -> Labels:
     people_file = folder.file(_PEOPLE_FILE)
     listed = read_text(folder.location(people_file), MIB).splitlines() if people_file else None
+    drawings = {marks.label_file for marks in zone_drawings(marked, listed)}
+    problems += [Problem(Fault.OUTLINES_ONLY, folder.location(file)) for file in sorted(drawings)]
     by_format = defaultdict(list)
     for marks in marked:
-        by_format[marks.format].append(marks)
+        if marks.label_file not in drawings:
+            by_format[marks.format].append(marks)
     labels: Labels = {}
     for group in by_format.values():
         try:

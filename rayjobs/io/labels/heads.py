@@ -54,6 +54,20 @@ def choose_labels(marked: Sequence[Marks], listed: Sequence[str] | None) -> Peop
     return PeopleLabels(people, people or of_boxes)
 
 
+def zone_drawings(marked: Sequence[Marks], listed: Sequence[str] | None) -> list[Marks]:
+    """Among heads that are labelled with points, the LabelMe files that only outline other things, such as zones."""
+    if not any(marks.points or len(marks.heads) for marks in marked):
+        return []
+    people = {label.strip().casefold() for marks in marked for label, _ in marks.points}
+    people |= {label.strip().casefold() for label in listed or ()}
+    return [
+        marks
+        for marks in marked
+        if marks.format == "LabelMe" and marks.boxes and not marks.points
+        if not any(label.strip().casefold() in people or _words(label) & _PERSON_WORDS for label, _ in marks.boxes)
+    ]
+
+
 def _examples(labels: frozenset[str]) -> str:
     return ", ".join(sorted(labels)[:10])
 

@@ -37,6 +37,7 @@ class Fault(StrEnum):
     UNREADABLE_IMAGE = "images that cannot be read (left out)"
     NO_IMAGE = "labels without an image (left out)"
     NO_LABELS = "images without labels (left out)"
+    OUTLINES_ONLY = "LabelMe files that outline no people, such as zones (left out)"
     OTHER_SIZE = "images that were labelled at another shape (left out)"
     TEST_COPY = "training images that are also test images (left out)"
     LABELLED_TWICE = "images labelled twice with different counts (the first is used)"
