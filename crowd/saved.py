@@ -21,7 +21,7 @@ FORMAT = 1
 MODEL_FILE = "model.safetensors"
 MODEL_NAMES = ("fast", "paper", "best")
 
-_HEADER_KEY = "headcount"  # One key, because safetensors orders several at random and the hash would vary.
+HEADER_KEY = "headcount"  # One key, because safetensors orders several at random and the hash would vary.
 
 Ranges = Mapping[str, tuple[float, float]]  # The lowest and highest value that int8 must hold, by layer.
 
@@ -37,7 +37,7 @@ class SavedModel:
         try:
             header_bytes = int.from_bytes(data[:8], "little")
             header = json.loads(data[8 : 8 + header_bytes])
-            record = json.loads(header.pop("__metadata__")[_HEADER_KEY])
+            record = json.loads(header.pop("__metadata__")[HEADER_KEY])
             if record["format"] > FORMAT:
                 raise CrowdError(f"the model was saved by a newer headcount (format {record['format']}): upgrade")
             if len(data) != 8 + header_bytes + max(tensor["data_offsets"][1] for tensor in header.values()):
@@ -62,7 +62,7 @@ class SavedModel:
         calibration = {"int8_ranges": int8_ranges or {}, "interval_width": interval_width}
         record = {"format": FORMAT, "config": asdict(config), **calibration}
         in_row_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}  # safetensors assumes it.
-        return cls(safetensors.numpy.save(in_row_order, metadata={_HEADER_KEY: json.dumps(record)}))
+        return cls(safetensors.numpy.save(in_row_order, metadata={HEADER_KEY: json.dumps(record)}))
 
     def with_ranges(self, int8_ranges: Ranges | None) -> Self:
         return self.pack(self.config, self.arrays(), int8_ranges, self.interval_width)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from crowd.feeds import FINGERPRINT_LENGTH, find_frozen
 from rayjobs.answers.columns import equals, numbers, with_iso_times
-from rayjobs.answers.frame import ESTIMATE_COLUMNS, FILE_COLUMNS, SPOT_COLUMNS
+from rayjobs.answers.rows import ESTIMATE_COLUMNS, FILE_COLUMNS, SPOT_COLUMNS
 from rayjobs.answers.selection import Window
 from rayjobs.answers.summary import Outage, Period, Summary, Threshold, examine, to_table
 from rayjobs.answers.tracks import split_tracks

@@ -8,11 +8,10 @@ from typing import Any
 
 from crowd.config import check_scale
 from crowd.engines import EngineName
-from crowd.saved import MODEL_NAMES
 from rayjobs.answers.cameras import Cameras
 from rayjobs.answers.clips import make_clips
-from rayjobs.answers.frame import COLUMNS
 from rayjobs.answers.publish import Answers, Notes, answer, with_frozen_feeds, within
+from rayjobs.answers.rows import COLUMNS
 from rayjobs.answers.selection import Window, WindowFilter, check_pattern, check_zones
 from rayjobs.answers.summary import Threshold
 from rayjobs.count.analyser import CountAnalyser
@@ -21,7 +20,7 @@ from rayjobs.io import storage
 from rayjobs.io.clock import parse_duration
 from rayjobs.io.frames import sampling_rate
 from rayjobs.io.inputs import MediaListing
-from rayjobs.io.models import fetch_model
+from rayjobs.io.models import fetch_model, portable_model
 from rayjobs.io.runs import read_run
 from rayjobs.progress import OnProgress, ignore_progress
 from rayjobs.scan import ScanResult, ScanTask, scan
@@ -112,8 +111,7 @@ def _notes(job: CountJob, cameras: Cameras) -> Notes:
     thresholds = tuple(Threshold.parse(str(limit), parse_duration(job.lasting)) for limit in limits)
     if any(threshold.per_m2 for threshold in thresholds) and not (cameras.plan and cameras.plan.knows_areas):
         raise SettingsError("a threshold in people per m2 needs a zones file (--zones) with area_m2 or ground")
-    model = job.model if job.model in MODEL_NAMES else storage.absolute(job.model)
-    return Notes(model, cameras.plan.location if cameras.plan else None, job.pattern, thresholds)
+    return Notes(portable_model(job.model), cameras.plan.location if cameras.plan else None, job.pattern, thresholds)
 
 
 def _measuring_settings(job: CountJob, cameras: Cameras) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from crowd.errors import TooLargeError
 from crowd.feeds import GLANCE_PIXELS
 from crowd.saved import SavedModel
 from rayjobs.answers.cameras import Cameras
-from rayjobs.answers.frame import RowMaker
+from rayjobs.answers.rows import RowMaker
 from rayjobs.errors import BadInputError
 from rayjobs.io.frames import Frame
 from rayjobs.scan import Machine

@@ -6,6 +6,7 @@ import re
 import tempfile
 from pathlib import Path
 
+from crowd.saved import HEADER_KEY as COUNTER_KEY
 from crowd.saved import MODEL_FILE, MODEL_NAMES
 from detection.errors import DetectionError
 from detection.saved import FORMAT, HEADER_KEY, SavedDetector, read_record
@@ -64,7 +65,7 @@ def _fetch(model: str, label: str) -> SavedDetector:
         data = read_limited(file, MAX_MODEL_BYTES)
         if read_record(data, HEADER_KEY, FORMAT):
             return SavedDetector.unpack(data)
-        if read_record(data, "headcount", 10**6):
+        if read_record(data, COUNTER_KEY, 10**6):
             raise DetectionError("it is a counting model, not a detector")
         from detection.detectors.loading import from_state_dict
 

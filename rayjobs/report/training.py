@@ -76,7 +76,8 @@ def _validation(folder: Folder) -> list[Section]:
         return []
     found = []
     for row in table.to_pylist()[:: -(-len(table) // _MOST_COUNTED)]:
-        if (pixels := previews.read_pixels(row["image"])) is not None:
+        # A picture with a region of interest has people outside it whom nobody labelled.
+        if not row.get("has_roi") and (pixels := previews.read_pixels(row["image"])) is not None:
             found.append((row["image"], counter.count(pixels).count, row["true_count"]))
     if not found:
         return []

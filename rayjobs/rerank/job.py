@@ -7,7 +7,7 @@ from detection.recipe import METHODS, MethodName, Recipe
 from rayjobs.detect import DetectorJob
 from rayjobs.errors import SettingsError
 from rayjobs.io.frames import sampling_rate
-from rayjobs.settings import from_mapping
+from rayjobs.settings import from_mapping, setting_name
 
 MAX_FRAMES = 100_000
 
@@ -40,7 +40,7 @@ class RerankJob(DetectorJob):
 
     def _changes(self) -> dict[str, Any]:
         pairs = self.set.items() if isinstance(self.set, dict) else (text.partition("=")[::2] for text in self.set)
-        return {name.strip().lower().replace("-", "_"): value for name, value in pairs}
+        return {setting_name(name): value for name, value in pairs}
 
     def recipe(self) -> Recipe:
         return from_mapping(Recipe, asdict(METHODS[self.method]) | self._changes())

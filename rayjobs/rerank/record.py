@@ -1,6 +1,5 @@
 """The files of an adaptation's folder."""
 
-import io
 import json
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +21,7 @@ from rayjobs.errors import JobError
 from rayjobs.io import storage
 from rayjobs.io.documents import read_json
 from rayjobs.io.frames import Failure
+from rayjobs.io.pictures import to_jpeg
 from rayjobs.io.runs import RUN_FILE, claim_run, read_run
 from rayjobs.io.storage import Entry
 from rayjobs.io.tables import write_csv
@@ -102,9 +102,8 @@ class Record:
         crops = dict(zip(shown, (crop for frame in cut.values() for crop in frame), strict=True))
 
         def write(cluster: int) -> None:
-            strip, file = np.hstack([crops[row] for row in members[cluster][:CROPS_PER_THUMBNAIL]]), io.BytesIO()
-            Image.fromarray(strip).save(file, "JPEG", quality=85)
-            storage.write_bytes(self._at(_thumbnail(cluster)), file.getvalue())
+            strip = np.hstack([crops[row] for row in members[cluster][:CROPS_PER_THUMBNAIL]])
+            storage.write_bytes(self._at(_thumbnail(cluster)), to_jpeg(Image.fromarray(strip)))
 
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(write, range(len(members))))

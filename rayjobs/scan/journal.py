@@ -4,8 +4,9 @@ A frame may be written twice, by a retried task or a second run on the same fold
 rows only those of its latest version count, and of a frame's only the latest run's, a result before a failure.
 """
 
+import re
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,14 +45,19 @@ def _write_part(out: str, table: pa.Table) -> None:
     write_parquet(storage.join(out, "parts", f"{uuid.uuid4().hex}.parquet"), table)
 
 
+def _parts(out: str) -> Iterator[str]:
+    """Not the files that a user keeps in a folder of the same name."""
+    found = (entry.location for entry in storage.walk(storage.join(out, "parts")))
+    return filter(re.compile(r"/parts/[0-9a-f]{32}\.parquet$").search, found)
+
+
 def is_empty(out: str) -> bool:
-    return next(storage.walk(storage.join(out, "parts")), None) is None
+    return next(_parts(out), None) is None
 
 
 def _fetch_parts(out: str) -> list[FetchedParquet]:
     while True:
-        parts = [part.location for part in storage.walk(storage.join(out, "parts"))]
-        parts = [part for part in parts if part.endswith(".parquet") and "/." not in part[len(out) :]]
+        parts = list(_parts(out))
         # A part that is missing has just been merged into a new one by another run.
         with suppress(FileNotFoundError), ThreadPoolExecutor(16) as pool:
             return list(pool.map(FetchedParquet, parts))

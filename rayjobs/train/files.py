@@ -17,6 +17,7 @@ from crowd.saved import MODEL_FILE, SavedModel
 from rayjobs.errors import JobError
 from rayjobs.io import storage
 from rayjobs.io.labels import LabelledImage
+from rayjobs.io.runs import check_format
 from rayjobs.io.tables import write_csv
 from rayjobs.train.job import StageResult, TrainJob, Validation
 from rayjobs.train.locations import portable
@@ -72,14 +73,18 @@ class RunFiles:
         storage.write_bytes(storage.join(self.out, "config.yaml"), yaml.safe_dump(given, sort_keys=False).encode())
 
     def write_held_out(self, held_out: Sequence[LabelledImage]) -> None:
-        rows = [{"image": image.image, "true_count": len(image.points)} for image in held_out]
+        rows = [
+            {"image": image.image, "true_count": len(image.points), "has_roi": image.roi is not None}
+            for image in held_out
+        ]
         write_csv(storage.join(self.out, "validation.csv"), pa.Table.from_pylist(rows))
 
     def _records(self) -> list[dict[str, Any]]:
         records: list[dict[str, Any]] = []
         while storage.exists(location := self._record(len(records) + 1)):
             try:
-                records.append(_supported(json.loads(storage.read_bytes(location)), location))
+                records.append(json.loads(storage.read_bytes(location)))
+                check_format(records[-1], FORMAT, location)
             except (ValueError, KeyError, TypeError) as error:
                 raise JobError(f"{location} is damaged: delete it to train that stage again") from error
         return records
@@ -114,7 +119,8 @@ class RunFiles:
             return StageState(stage), None
         data = io.BytesIO(storage.read_bytes(location))
         try:
-            saved = _supported(torch.load(data, map_location="cpu", weights_only=True), location)
+            saved = torch.load(data, map_location="cpu", weights_only=True)
+            check_format(saved, FORMAT, location)
             state = saved["state"]
             if state["best"]:
                 state["best"] = Validation(**state["best"])
@@ -130,12 +136,6 @@ class RunFiles:
             # S3 cannot append, so new rows get a new file. TensorBoard reads them in the order of their names.
             name = f"events.out.tfevents.{state.stage:02}{len(state.rows):05}.headcount"
             storage.write_bytes(storage.join(self.out, "tensorboard", name), _tensorboard_events(new_rows))
-
-
-def _supported(saved: dict[str, Any], location: str) -> dict[str, Any]:
-    if saved["format"] > FORMAT:
-        raise JobError(f"{location} was written by a newer headcount (format {saved['format']}): upgrade")
-    return saved
 
 
 def _tensorboard_events(rows: Sequence[Row]) -> bytes:

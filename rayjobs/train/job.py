@@ -135,14 +135,6 @@ class TrainResult:
         return self.stages[-1].best.mae
 
     @property
-    def val_rmse(self) -> float:
-        return self.stages[-1].best.rmse
-
-    @property
-    def val_low_mae(self) -> float:
-        return self.stages[-1].best.low_mae
-
-    @property
     def steps(self) -> int:
         return sum(stage.steps for stage in self.stages)
 

@@ -98,13 +98,14 @@ def test_an_evaluation(kit, tmp_path, run_cli):
 def test_a_training_run_of_two_stages(kit, tmp_path, tiny_model):
     kit.photo(tmp_path / "a.jpg", 0)
     shutil.copy(tiny_model, tmp_path / "model.safetensors")
-    (tmp_path / "validation.csv").write_text(f"image,true_count\n{tmp_path}/a.jpg,50\n{tmp_path}/gone.jpg,3\n")
+    held_out = f"{tmp_path}/a.jpg,50,false\n{tmp_path}/gone.jpg,3,false\n{tmp_path}/a.jpg,9,true\n"
+    (tmp_path / "validation.csv").write_text(f"image,true_count,has_roi\n{held_out}")
     rows = ["1,0,0,,30", "1,10,20,0.5,11.5", "2,5,20,0.4,12.5", "2,10,41,0.3,13.5"]
     (tmp_path / "metrics.csv").write_text("\n".join(["stage,step,seconds,loss,val_mae", *rows]))
     text = words(page_of(tmp_path))
     assert "Validation MAE 12.5 of the kept weights, at step 15" in text
     assert "Steps 20 in 2 stages Time 1 min 1 s" in text
-    assert "On 1 of the 2 validation images" in text
+    assert "On 1 of the 3 validation images" in text
 
 
 def test_a_study_plots_each_setting_that_varies(tmp_path):

@@ -44,3 +44,11 @@ def test_many_parts_are_merged_without_loss(tmp_path):
     assert len(list((tmp_path / "parts").iterdir())) == 1
     assert journal.read_rows(str(tmp_path), COLUMNS) == before
     assert len(before) == journal.MAX_LOOSE_PARTS + 1
+
+
+def test_a_users_own_file_among_the_parts_is_not_read(tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "engine.parquet").write_bytes(b"theirs")
+    assert journal.is_empty(str(tmp_path))
+    journal.append(str(tmp_path), [row()], COLUMNS)
+    assert len(journal.read_rows(str(tmp_path), COLUMNS)) == 1
