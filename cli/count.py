@@ -19,14 +19,16 @@ SUMMARIES_SHOWN = 12
 @click.option("--model", help="A name, a run or study folder, or a file.  [default: fast]")
 @click.option("--fps", metavar="F", help="Frames to count in a second of video: 2, 1/60, or 'all'.  [default: 1]")
 @click.option("--scale", type=float, help="Resize every picture by this much.  [default: chosen from its heads]")
-@click.option("--engine", help="auto, openvino, openvino-int8, openvino-bf16, openvino-fp32, cuda or torch.")
+@click.option(
+    "--engine", help="auto, openvino, openvino-int8, openvino-bf16, openvino-fp32, cuda or torch.  [default: auto]"
+)
 @click.option("--workers", type=int, help="Use this many Ray actors.  [default: fill the cluster]")
 @click.option("--zones", metavar="FILE", help="Zones, ignored areas and ground points: JSON, LabelMe or CVAT.")
 @click.option("--density", is_flag=True, default=None, help="Save density maps, heat overlays and clips.")
 @camera_options
 @click.option("--since", metavar="TIME", help="Keep what was captured from this time on: 2025-06-30T18:00.")
 @click.option("--until", metavar="TIME", help="Keep what was captured before this time.")
-@click.option("--over", metavar="LIMIT", multiple=True, help="List the periods over 200 people, or over 4/m2.")
+@click.option("--over", metavar="LIMIT", multiple=True, help="List the periods over 200 people, or 4/m2. Repeatable.")
 @click.option("--lasting", "--for", metavar="TIME", help="The shortest such period: 30s, 2m, 1h.")
 @job_options
 def command(**options: Any) -> None:

@@ -12,10 +12,10 @@ Scores = tuple[dict[str, Any], list[str], list[str]]
 """The figures, the same as lines of text, and a line for each input that could not be scored."""
 
 
-@click.command()
+@click.command(short_help="Score a counting model or a detector against labels.")
 @click.option("--data", multiple=True, metavar="DIR", help="Labelled images, in any known format. Repeat it to mix.")
 @click.option("--model", help="A counting model or a detector: a name, a folder or a file.  [default: fast]")
-@click.option("--out", metavar="DIR", help="Also write images.csv, a row an image, and metrics.json here.")
+@click.option("--out", metavar="DIR", help="Also write metrics.json here, with images.csv or a detector's curve.csv.")
 @click.option("--split", type=click.Choice(["test", "val", "train", "all"]), help="[default: test]")
 @click.option("--fold", type=int, help="Score only the test images of this fold of five, from 0.")
 @click.option("--fold-order", metavar="FILE", help="Image names, whose consecutive fifths are the folds.")

@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from cli.options import build_job, job_options
+from cli.options import build_job, single_process_options
 from cli.progress import progress_bar
 
 
 @click.command("export")
 @click.option("--model", help="A model's name, file or run folder.  [default: fast]")
 @click.option("--out", metavar="FILE.onnx", help="Where to write it: a path or an s3:// URI.")
-@job_options
+@single_process_options
 def command(**options: Any) -> None:
     """Write a model as ONNX, for images of any size.
 

@@ -10,7 +10,7 @@ from cli.options import build_job, job_options
 from cli.progress import progress_bar
 
 
-@click.command("frames")
+@click.command("frames", short_help="Save a varied sample of each camera's frames.")
 @input_options
 @click.option("--out", metavar="DIR", help="Folder or s3:// prefix for the pictures.")
 @click.option("--number", type=int, metavar="N", help="Frames to save of each camera.  [default: 20]")

@@ -12,7 +12,16 @@ SOME_INPUTS_FAILED = 3
 
 def job_options(command: Command) -> Command:
     """Add `--address` and `--config`, which every job takes."""
-    address = click.option("--address", help="Join this Ray cluster, or 'local' to force a Ray on this machine.")
+    return _with_config(command, "Join this Ray cluster, or 'local' to force a Ray on this machine.")
+
+
+def single_process_options(command: Command) -> Command:
+    """The same two, for a job that never uses Ray."""
+    return _with_config(command, "Ignored: this command runs in one process.")
+
+
+def _with_config(command: Command, address_help: str) -> Command:
+    address = click.option("--address", help=address_help)
     config = click.option("--config", metavar="FILE", help="Settings in YAML or JSON. Options override them.")
     return address(config(command))
 

@@ -58,7 +58,8 @@ def progress_bar() -> Iterator[OnProgress]:
         elif time.monotonic() - logged_at >= LOG_INTERVAL_S:
             logged_at = time.monotonic()
             share = f" {progress.done / progress.total:.0%}" if progress.total else ""
-            print(f"{progress.label}{share}: {note}", file=sys.stderr, flush=True)
+            detail = f": {note}" if note else ""
+            print(f"{progress.label}{share}{detail}", file=sys.stderr, flush=True)
 
     # Ray prints some of its notices, such as of a lost worker, to stdout, where the results go.
     with redirect_stdout(sys.stderr), bar if in_terminal else nullcontext():

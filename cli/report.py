@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from cli.options import build_job, job_options
+from cli.options import build_job, single_process_options
 from cli.progress import progress_bar
 
 
 @click.command("report")
 @click.argument("folder", metavar="DIR", required=False)
 @click.option("--out", metavar="FILE.html", help="Where to write the page.  [default: DIR/report.html]")
-@job_options
+@single_process_options
 def command(**options: Any) -> None:
     """Write one self-contained page about any job's folder."""
     from rayjobs.report import ReportJob, report

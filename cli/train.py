@@ -78,7 +78,8 @@ def command(**options: Any) -> None:
     for fold, stage in enumerate(result.stages):
         name = f"Stage {stage.best.stage}" if result.model else f"Fold {fold}"
         kept = f"at step {stage.best.step}" if stage.best.step else "from the start, which no step improved on"
-        click.echo(f"{name}: {stage.steps} steps in {stage.seconds:.0f} s; validation MAE {stage.best.mae:.2f} {kept}")
+        steps = "1 step" if stage.steps == 1 else f"{stage.steps} steps"
+        click.echo(f"{name}: {steps} in {stage.seconds:.0f} s; validation MAE {stage.best.mae:.2f} {kept}")
     for score in result.scores:
         click.echo(f"Test, {score.part}: MAE {score.mae:.2f}, RMSE {score.rmse:.2f} on {score.images} images")
     if result.model:

@@ -18,15 +18,19 @@ SHOWN_SETTINGS = 10
 @click.command()
 @training_options
 @click.option("--out", metavar="STUDY", help="The study's folder, which then works as a model. A rerun resumes it.")
-@click.option("--space", metavar="FILE", help="What to sweep, or table2, table3 or table5. Default: lambdas and crop.")
+@click.option("--space", metavar="FILE", help="What to sweep, or table2, table3 or table5. Default: lambda_l, crop.")
 @click.option("--trials", type=int, help="Settings to try, the defaults first. Default: the whole grid, or 12.")
 @click.option("--minutes", type=float, help="Wall-clock time for the whole study. Without --steps, trials share it.")
 @click.option("--steps", type=int, help="Steps for each trial. Reproducible.")
-@click.option("--search", type=click.Choice(["grid", "optuna", "random"]), help="Default: grid if all of it fits.")
+@click.option(
+    "--search",
+    type=click.Choice(["grid", "optuna", "random"]),
+    help="Default: grid if the space is all lists and --trials covers it, else optuna.",
+)
 @click.option("--early-stopping/--no-early-stopping", default=None, help="Default: in a search, not in a grid.")
 @click.option("--seeds", type=int, help="Train each setting with this many seeds, and rank their means.")
 @click.option("--workers", type=int, help="Data-parallel workers for each trial.  [default: 1]")
-@click.option("--parallel", type=int, help="Trials at a time. Default: what the cluster has room for.")
+@click.option("--parallel", type=int, help="Trials at a time. Default: as many as fit, or fewer in a CPU search.")
 @click.option("--trials-per-gpu", type=int, help="Trials that share a GPU.  [default: 1]")
 @job_options
 def command(**options: Any) -> None:
