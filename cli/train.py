@@ -34,7 +34,7 @@ def training_options(command: Command) -> Command:
 
 def build_training_job[Job](job_type: type[Job], options: Mapping[str, Any]) -> Job:
     """A job from a named config or a file, under the options and `--set`. A given length replaces the file's."""
-    from rayjobs.settings import from_mapping, read_settings
+    from rayjobs.settings import from_mapping, read_settings, setting_name
     from rayjobs.train import named_config
 
     given = {name: value for name, value in options.items() if value is not None and value != ()}
@@ -43,7 +43,7 @@ def build_training_job[Job](job_type: type[Job], options: Mapping[str, Any]) -> 
         if not is_pair:
             raise click.BadParameter(f"expected NAME=VALUE, got {setting!r}", param_hint="--set")
         # A typed choice such as low_stride takes 8 but not "8".
-        given[name.strip().lower().replace("-", "_")] = int(value) if value.isdecimal() else value
+        given[setting_name(name)] = int(value) if value.isdecimal() else value
     config = given.pop("config", None)
     settings = read_settings(named_config(config)) if config else {}
     if "steps" in given or "minutes" in given:

@@ -78,5 +78,6 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
         if isinstance(was, dict) and isinstance(now, dict):
             changes += [f"{name}.{change}" for change in _differences(was, now)]
         elif was != now:
-            changes.append(f"{name} was {was!s:.40}, now {now!s:.40}")
+            shown = 12 if name.endswith("sha256") else 400  # Characters. Two paths may differ only at their ends.
+            changes.append(f"{name} was {was!s:.{shown}}, now {now!s:.{shown}}")
     return changes
