@@ -41,6 +41,7 @@ class Source:
 
     size_wh: tuple[int, int]
     scale: float = 1.0  # Its working scale, around which crops' scales are drawn.
+    heads_xy: NDArray[np.float32] | tuple[()] = ()
 
 
 @dataclass(frozen=True)
@@ -86,14 +87,17 @@ def _draw_crop(recipe: Recipe, image: int, source: Source, random: np.random.Gen
     crop = recipe.crop or DEFAULT_CROP_PX
     least, most = FAR_SCALES if random.random() < (recipe.far_share or 0) else (recipe.scale_min, recipe.scale_max)
     zoom, stretch = least * (most / least) ** random.random(), (1 + recipe.stretch) ** random.uniform(-0.5, 0.5)
+    on_a_head = recipe.head_share and len(source.heads_xy) and random.random() < recipe.head_share
+    head = source.heads_xy[random.integers(len(source.heads_xy))] if on_a_head else None
     starts, spans, sides = [], [], []
-    for length, factor in zip(source.size_wh, (stretch, 1 / stretch), strict=True):
+    for axis, (length, factor) in enumerate(zip(source.size_wh, (stretch, 1 / stretch), strict=True)):
         scale = source.scale * zoom * factor
         side = max(1, round(min(crop if crop > 1 else crop * length * source.scale, length * scale)))
         span = min(length, max(1, round(side / scale)))
         # Crops that must fit seldom reach an edge, and the top edge is where the smallest heads are.
         reach = round(span * recipe.overhang)
-        starts.append(min(max(int(random.integers(-reach, length - span + reach + 1)), 0), length - span))
+        first, last = (-reach, length - span + reach) if head is None else (int(head[axis]) - span + 1, int(head[axis]))
+        starts.append(min(max(int(random.integers(first, last + 1)), 0), length - span))
         spans.append(span)
         sides.append(side)
     box = (starts[0], starts[1], starts[0] + spans[0], starts[1] + spans[1])

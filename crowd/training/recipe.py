@@ -27,6 +27,7 @@ class Recipe:
 
     crop: float | None = None  # Up to 1, a share of each side of the image; above that, a side in pixels.
     overhang: float = 0.5  # A crop may be drawn this share of itself past an edge, and is then pushed back in.
+    head_share: float = 0.0  # Share of crops that are placed over a head, which visits crowded parts more often.
     scale_min: float = 0.7
     scale_max: float = 1.4
     far_share: float | None = None  # Share of crops at any scale from 1/4 to 5, which teach choosing the scale.
@@ -57,6 +58,7 @@ class Recipe:
         self.require("from 0.05 to 20", lambda value: 0.05 <= value <= 20, "scale_min", "scale_max")
         self.require("from 0 to 1", lambda value: 0 <= value <= 1, "overhang", "grey", "warmup", "block_fade", "settle")
         self.require("from 0 to 1", lambda value: 0 <= value <= 1, "teacher_share", "far_share", "stretch", "blur")
+        self.require("from 0 to 1", lambda value: 0 <= value <= 1, "head_share")
         self.require("from 0 to 0.5", lambda value: 0 <= value <= 0.5, "crowd_bias")
         self.require("at least 0 and below 1", lambda value: 0 <= value < 1, "colour_jitter", "momentum", "average")
         weights = (

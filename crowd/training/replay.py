@@ -15,6 +15,8 @@ class Replayed:
     """Records the first shape of batch that it is given in each mode. Any other goes through the network as usual."""
 
     def __init__(self, network: IterativeCounter) -> None:
+        # Recording runs on a stream of its own, which the parameters' gradients then remember.
+        torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
         self._network = network
         self._recorded: dict[bool, tuple[torch.Size, Callable[..., Any]]] = {}
 

@@ -56,7 +56,7 @@ class BatchCutter:
         cache: bool = True,
     ) -> None:
         self._images, self._recipe, self._share = images, recipe, slice(rank, None, workers)
-        self._sources = [Source(image.size, scale or _own_scale(image)) for image in images]
+        self._sources = [Source(image.size, scale or _own_scale(image), image.points) for image in images]
         self._visits = epoch_visits(recipe, [len(image.points) for image in images])
         self._decoded: dict[int, Example] | None = {} if cache else None
 

@@ -32,6 +32,7 @@ from rayjobs.train.team import Team
 ROWS_A_STAGE = 100
 PROGRESS_SECONDS = 0.5
 MOST_LOADERS = 8
+FIRST_STEP_SECONDS = 1.0
 
 
 class DivergedError(CrowdError):
@@ -70,7 +71,7 @@ class _StageRun:
         if saved:
             self.learner.restore(saved)
         self.budget = self._budget()
-        self.stopped = False
+        self.stopped = self._has_stepped = False
         self._published_rows = len(self.state.rows)
         self._unlogged: list[list[float]] = []  # For each step since the last row: its three losses and its seconds.
         self._best_is_published = False
@@ -123,7 +124,10 @@ class _StageRun:
         self._unlogged.append([*losses, seconds])
         before = state.progress
         if self.budget:
-            progress = self.budget.advance(before, seconds, job.validations - state.marks_passed)
+            # A first step may spend so long choosing kernels that it would use up the whole warm-up.
+            paced = seconds if self._has_stepped else min(seconds, FIRST_STEP_SECONDS)
+            self._has_stepped = True
+            progress = self.budget.advance(before, paced, job.validations - state.marks_passed)
         else:
             progress = self.learner.steps / (job.steps or 1)
         state.progress, is_due = self.team.agree(progress, self._ticked - self._saved_at >= job.checkpoint_seconds)
@@ -194,6 +198,7 @@ class _StageRun:
         return rows
 
     def _time_validation(self, budget: Budget) -> None:
+        self._counts(slice(1))  # On a GPU the first count takes seconds, to load and choose kernels.
         started, images = time.monotonic(), self.plan.validation
         self._counts(slice(1))
         areas = [width * height for width, height in (image.size for image in images)]

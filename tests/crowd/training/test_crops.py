@@ -83,6 +83,15 @@ def test_each_epoch_visits_every_image_once_in_a_new_order():
     assert images[:10] != images[10:]
 
 
+def test_head_share_puts_crops_over_heads():
+    def holding_the_head(head_share):
+        recipe = Recipe(batch=400, **PLAIN, head_share=head_share)
+        crops = plan_step(recipe, [Source((1024, 768), heads_xy=np.float32([[900.5, 20.5]]))], [0], 1, 0)
+        return np.mean([crop.box[0] <= 900 < crop.box[2] and crop.box[1] <= 20 for crop in crops])
+
+    assert holding_the_head(0) < 0.05 and 0.4 < holding_the_head(0.5) < 0.6 and holding_the_head(1) == 1
+
+
 def test_overhang_brings_crops_to_the_top_edge():
     def at_the_top(overhang):
         crops = plan(Recipe(batch=2000, **PLAIN | {"overhang": overhang}), [(1024, 768)], 0)
