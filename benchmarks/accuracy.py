@@ -2,7 +2,7 @@
 
     python -m benchmarks.accuracy [--model M] [splits] [engines] [sizes] [nobody] [cameras]
 
-Of these pictures only the COCO photos were ever trained on, by the starter weights.
+None of these pictures was trained on.
 """
 
 import argparse
@@ -70,15 +70,15 @@ class Bench:
             Image.new("RGB", (3840, 2160), colour).save(file := self._scratch / f"{colour}.png")
             print(f"A {colour} 4K frame: {self._count(file)['count'][0].as_py():.3f}")
         unseen = [*map(SHARED_DATA.joinpath, UNSEEN_NOBODY), *load_sample_images().filenames]
-        for name, files in (("COCO photos", photos_of_nobody_left_out(SHARED_DATA)), ("unseen pictures", unseen)):
+        for name, files in (("COCO photos", photos_of_nobody_left_out(SHARED_DATA)), ("other pictures", unseen)):
             counts = self._count(*files)["count"].to_numpy()
             print(f"{len(counts)} {name} of nobody: mean {counts.mean():.2f}, most {counts.max():.2f}")
 
     def cameras(self) -> None:
-        scene = SCENES / "PETS09-S2L1"
-        boxes = np.loadtxt(scene / "gt/gt.txt", delimiter=",")
-        rows = self._count(scene / "video.mp4", "--fps", "all")
-        _show(scene.name, rows, np.bincount(boxes[boxes[:, 6] > 0, 0].astype(int) - 1, minlength=len(rows)))
+        for scene in (SCENES / "PETS09-S2L1", SCENES / "TUD-Campus"):
+            boxes = np.loadtxt(scene / "gt/gt.txt", delimiter=",")
+            rows = self._count(scene / "video.mp4", "--fps", "all")
+            _show(scene.name, rows, np.bincount(boxes[boxes[:, 6] > 0, 0].astype(int) - 1, minlength=len(rows)))
 
 
 def _show(name: str, rows: pa.Table, true: np.ndarray) -> None:

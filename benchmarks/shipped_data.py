@@ -2,8 +2,7 @@
 
     python benchmarks/shipped_data.py ../shared/data OUT
 
-OUT/images gets frames of MOT16-09, four fifths of the COCO photos of nobody, and drawn patterns. OUT/start.safetensors
-is the starter weights, from beside the data, with an output for head sizes that begins at zero.
+OUT gets frames of MOT16-09, four fifths of the COCO photos of nobody, and drawn patterns.
 """
 
 import argparse
@@ -15,10 +14,7 @@ from pathlib import Path
 import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
-from safetensors.torch import load_file
 
-from crowd.config import ModelConfig
-from crowd.networks import build, save_network
 from rayjobs.io.labels.heads import HEAD_DEPTH
 
 FRAME_STEP = 8
@@ -75,14 +71,6 @@ def text(random: np.random.Generator) -> Image.Image:
     return picture
 
 
-def write_start(starter: Path, file: Path) -> None:
-    network = build(ModelConfig())
-    stage = network.stages[0]
-    blank = {name: tensor * 0 for name, tensor in stage.state_dict().items() if name.startswith("size_out.")}
-    stage.load_state_dict(blank | load_file(starter))
-    file.write_bytes(save_network(network, network.config).data)
-
-
 def photos_of_nobody_left_out(data: Path) -> list[Path]:
     return sorted((data / "crowd/no_people").glob("*.jpg"))[::5]
 
@@ -92,9 +80,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     options = parser.parse_args()
-    write_frames(options.data / "pedestrians/MOT16-09", options.out / "images/street")
-    write_start(options.data.parent / "starter/fast.safetensors", options.out / "start.safetensors")
-    (learnt := options.out / "images/no_people").mkdir()
+    write_frames(options.data / "pedestrians/MOT16-09", options.out / "street")
+    (learnt := options.out / "no_people").mkdir()
     for photo in {*(options.data / "crowd/no_people").glob("*.jpg")} - {*photos_of_nobody_left_out(options.data)}:
         shutil.copyfile(photo, learnt / photo.name)
     random = np.random.default_rng(0)

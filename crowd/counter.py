@@ -93,7 +93,8 @@ class Counter:
                         again[index] = wanted
                     else:
                         kept = standing(looks.pop(index))
-                        yield index, Estimate(kept.people, kept.scale, kept.head_px, self._width), kept
+                        megapixels = math.prod(scaled_size(pictures[index].shape, kept.scale)) / 1e6
+                        yield index, Estimate(kept.people, kept.scale, kept.people / megapixels, self._width), kept
             scales = again
 
     def _batches(self, pictures: Sequence[Picture], scales: dict[int, float]) -> Iterator[tuple[float, list[int]]]:

@@ -1,6 +1,6 @@
 """A count with its 90% interval.
 
-How an error grows with the count and as heads shrink is fixed here. How large it is for a model is one
+How an error grows with the count and with crowding is fixed here. How large it is for a model is one
 number, `interval_width`, which is measured on images that the model was not trained on.
 """
 
@@ -10,21 +10,22 @@ from dataclasses import dataclass
 
 COVERAGE = 0.9
 ENOUGH_FOR_A_QUANTILE = 30
-HEAD_PX = (4.0, 24.0)  # Over this range, smaller heads mean larger errors.
-FEW_PEOPLE = 5  # Errors are a share of a crowd, but do not shrink to nothing with a handful.
+CROWDING = (150.0, 4000.0)  # Over this range, a denser crowd means a larger share of error.
+USUAL_CROWDING = 1000.0
+FEW_PEOPLE = 10  # Errors are a share of a crowd, but do not shrink to nothing with a handful.
 
 
 @dataclass(frozen=True)
 class Estimate:
     count: float
     scale: float  # By which the picture was resized for the network.
-    head_px: float  # The typical head's size at that scale.
+    crowding: float  # People in a megapixel at that scale.
     interval_width: float | None  # None if the model has no calibration.
 
     @property
     def spread(self) -> float:
         """What errors are in proportion to."""
-        return (self.count + FEW_PEOPLE) / math.sqrt(min(max(self.head_px, HEAD_PX[0]), HEAD_PX[1]) / HEAD_PX[1])
+        return (self.count + FEW_PEOPLE) * math.sqrt(min(max(self.crowding, CROWDING[0]), CROWDING[1]) / USUAL_CROWDING)
 
     @property
     def count_low(self) -> float | None:

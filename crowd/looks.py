@@ -15,6 +15,8 @@ from crowd.jpeg import Picture
 from crowd.scale import Sighting, scaled_size
 from crowd.tiling import Tiling, Window, in_cells, round_up
 
+MOST_OCTAVES = 6
+
 
 @dataclass(frozen=True)
 class Look(Sighting):
@@ -43,7 +45,9 @@ def look(
             for index, coarse in enumerate(engine.to_numpy(low[:, *in_cells(tile.kept_within, low_stride)])):
                 _unfold(fine[index], highs[index][tile.kept])
                 lows[index][in_cells(tile.kept, low_stride)] = coarse
-    people, heads_px = sums[0].tolist(), (USUAL_HEAD_PX * 2 ** (sums[2] / sums[1].clip(min=1e-12))).tolist()
+    # With nobody in the picture, this is one rounding error over another.
+    octaves = (sums[2] / sums[1].clip(min=1e-12)).clip(-MOST_OCTAVES, MOST_OCTAVES)
+    people, heads_px = sums[0].tolist(), (USUAL_HEAD_PX * 2**octaves).tolist()
     if not low_stride:
         return list(map(Look, scales, people, heads_px, strict=True))
     # A cell on the bottom or right edge may hold fewer pixels than the others.

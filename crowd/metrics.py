@@ -82,7 +82,7 @@ def score_count(
     low = (
         counted.low_branch_count if region is None else count_in_region(counted.low_density, counted.low_stride, region)
     )
-    return score, low, Estimate(score.count, counted.scale, counted.head_px, counted.interval_width)
+    return score, low, Estimate(score.count, counted.scale, counted.crowding, counted.interval_width)
 
 
 def count_errors(counts: ArrayLike, true_counts: ArrayLike) -> Errors:

@@ -16,7 +16,9 @@ EASY_HEAD_PX = (7.5, 30.0)
 LEAST_HEAD_AGAIN_PX = 12.0
 WANTED_HEAD_PX = (14.0, 20.0)  # For heads that were too small, and too large.
 MOST_ENLARGEMENT = 2.0
-NEARLY_ONE = 0.25  # Octaves. Resizing by less would blur a picture for little gain.
+LEAST_CHANGE = 0.25  # Octaves. A look that differs from the last by less would tell nothing new.
+# Every training crop is resampled, which softens it, so a picture's own sharper pixels would be overcounted.
+NEARLY_WHOLE = 0.85
 LEAST_SIDE_PX = 192  # Of the longer side.
 NOBODY = 0.5  # People.
 TRACE_MARGIN = 1.25
@@ -44,7 +46,7 @@ def first_scale(size_hw: Sequence[int]) -> float:
 
 
 def _snapped(scale: float) -> float:
-    return 1.0 if abs(math.log2(scale)) < NEARLY_ONE else scale
+    return NEARLY_WHOLE if NEARLY_WHOLE < scale < 1 / NEARLY_WHOLE else scale
 
 
 def _finds_nobody(first: Sighting, last: Sighting) -> bool:
@@ -75,4 +77,4 @@ def next_scale(size_hw: Sequence[int], sightings: Sequence[Sighting]) -> float |
     largest = min(MOST_ENLARGEMENT, max(1.0, fitting_scale(size_hw, FIRST_LOOK_PIXELS)))
     scale = _snapped(min(max(scale, min(1.0, LEAST_SIDE_PX / max(size_hw))), largest))
     turns_back = (scale - last.scale) * (last.scale - first.scale) < 0
-    return None if turns_back or abs(math.log2(scale / last.scale)) < NEARLY_ONE else scale
+    return None if turns_back or abs(math.log2(scale / last.scale)) < LEAST_CHANGE else scale

@@ -19,7 +19,7 @@ from crowd.saved import SavedModel, shipped
 from crowd.tiling import Tiling
 from crowd.training.starts import start_stage
 
-REFERENCE_COUNTS = {"A": [240.95, 1354.73, 475.07], "B": [23.75, 48.15, 61.79]}
+REFERENCE_COUNTS = {"A": [230.96, 1350.22, 457.16], "B": [22.72, 49.08, 60.19]}
 needs_int8 = pytest.mark.skipif(not gains_from_int8(), reason="int8 needs an x86 CPU with AVX2")
 
 

@@ -7,11 +7,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import crowd
+from crowd.counter import Counter
+from crowd.engines.host import HostEngine
 from crowd.errors import CrowdError
 from crowd.images import to_pixels
 from crowd.jpeg import Jpeg
 from crowd.maps import resampled
-from crowd.scale import EASY_HEAD_PX, MOST_LOOKS, Sighting, first_scale, next_scale, standing
+from crowd.saved import shipped
+from crowd.scale import EASY_HEAD_PX, MOST_LOOKS, NEARLY_WHOLE, Sighting, first_scale, next_scale, standing
 
 
 def looks(size_hw, see):
@@ -77,6 +80,22 @@ def test_a_large_photo_of_small_heads_is_not_shrunk(streets):
 def test_a_blank_frame_holds_nobody(level):
     counted = crowd.load().count(np.full((2160, 3840, 3), level, np.uint8))
     assert counted.count < 0.5 and counted.count_low == 0
+
+
+def test_rounding_errors_in_an_empty_picture_give_a_finite_head_size():
+    class Empty(HostEngine):
+        name = "empty"
+
+        def predict(self, pixels):
+            sizes = np.float32([-1e-8, 1e-7]).reshape(1, 2, 1, 1) * np.ones((8, 8), np.float32)
+            return np.zeros((1, 16, 16), np.float32), np.zeros((1, 16, 16, 16), np.float32), sizes
+
+    assert Counter(shipped("fast"), Empty(), scale=1).estimate_many([np.zeros((64, 64, 3), np.uint8)])[0].count == 0
+
+
+@pytest.mark.parametrize("head_px", [5, 20])
+def test_a_picture_is_never_counted_in_its_own_sharp_pixels(head_px):
+    assert settle((480, 640), lambda scale: (100, head_px * scale)) == [NEARLY_WHOLE]
 
 
 def test_a_given_scale_is_used_and_a_wrong_one_refused():

@@ -102,7 +102,7 @@ def test_a_failed_start_does_not_bind_the_folder(tmp_path, run_cli, write_photos
 
 def test_one_photo_prints_its_count(shared_data, run_cli):
     result = run_cli("count", shared_data / "crowd/ShanghaiTech/part_A_final/test_data/images/IMG_1.jpg")
-    assert float(result.stdout) == pytest.approx(240.95, rel=0.02)
+    assert float(result.stdout) == pytest.approx(230.96, rel=0.02)
 
 
 def test_ray_and_s3_give_the_table_of_one_process(tmp_path, s3, ray_address, run_cli, write_photos, write_video):

@@ -1,15 +1,16 @@
-# The longer of the two runs behind the shipped `fast`. benchmarks/train_shipped.sh names the data and the start.
+# The shipped `fast`, which takes ten minutes on an H100. benchmarks/train_shipped.sh names the data and the teacher.
 model: fast
-steps: 11626
-batch: 4
-crop: 320
-learning_rate: 3.5e-4
-trunk_rate: 0.4
-scale_min: 0.75
-scale_max: 1.7
-far_share: 0.18
+steps: 19587
+batch: 32
+crop: 384
+learning_rate: 2.0e-3
+trunk_rate: 1 # This trunk's weights are ten times the usual size, so a low rate would hardly move them.
+clip_norm: 0 # Clipping weakens the crowded batches, which makes a network undercount.
+scale_min: 0.55
+scale_max: 1.5
+far_share: 0.15
+head_share: 0.3
 size_weight: 0.03
-block_fade: 0.9
 crowd_bias: 0.1
+block_fade: 0.9
 validations: 1
-start_competes: false
