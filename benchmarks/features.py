@@ -211,6 +211,7 @@ class Bench:
         video = SCENES / "PETS09-S2L1/video.mp4"
         job = DetectJob(inputs=(str(video),), model=str(DETECTOR), fps="all")
         theirs = baselines.detector_loop(DETECTOR, video, 100)
+        command("detect", B[0], "--model", DETECTOR)  # Converts it.
         cli_s = command("detect", video, "--model", DETECTOR, "--fps", "all", "--out", self._new())
         show("Detection, frames", 795, cli_s, seconds(detect, job), "a frame at a time", theirs)
 

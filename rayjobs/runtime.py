@@ -81,6 +81,18 @@ def local_cpus() -> int:
         return cores
 
 
+@contextmanager
+def torch_threads_restored() -> Iterator[int]:
+    """A job that runs in its caller's process must not leave torch on one thread. Yields the number that it had."""
+    import torch
+
+    before = torch.get_num_threads()
+    try:
+        yield before
+    finally:
+        torch.set_num_threads(before)
+
+
 def wants_ray(address: str | None) -> bool:
     """Whether the user asked for Ray, whatever the size of the job."""
     return bool(address or os.environ.get("RAY_ADDRESS"))

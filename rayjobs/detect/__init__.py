@@ -19,6 +19,7 @@ from rayjobs.io.inputs import MediaListing
 from rayjobs.io.storage import Entry
 from rayjobs.io.tables import write_csv, write_parquet
 from rayjobs.progress import OnProgress, ignore_progress
+from rayjobs.runtime import torch_threads_restored
 from rayjobs.scan import ScanResult, ScanTask, scan
 
 
@@ -79,6 +80,7 @@ def identity(saved: SavedDetector) -> dict[str, Any]:
     return {"model_sha256": saved.sha256, "label": saved.spec.label.casefold(), "size": saved.spec.size}
 
 
+@torch_threads_restored()
 def find_boxes(
     job: DetectorJob,
     saved: SavedDetector,

@@ -19,7 +19,7 @@ from rayjobs.io.storage import Entry
 from rayjobs.rerank.job import RerankJob
 from rayjobs.rerank.sampling import spread
 from rayjobs.rerank.worker import Held, Worker
-from rayjobs.runtime import local_cpus, ray_session, wants_ray
+from rayjobs.runtime import local_cpus, ray_session, torch_threads_restored, wants_ray
 from rayjobs.scan import Machine
 
 MIN_FRAMES_PER_WORKER = 16
@@ -76,7 +76,8 @@ def run_on_pool[Result](
     is_large = job.max_frames > 4 * MIN_FRAMES_PER_WORKER and (gpu_count() > 1 or local_cpus() >= CPUS_WORTH_RAY)
     if not (wants_ray(job.address) or job.workers or is_large):
         machine = Machine(_threads(local_cpus()), gpu_count() > 0)
-        return work(LocalPool([Worker(saved, train_trunk, job.cache_mib << 20, machine)]))
+        with torch_threads_restored():
+            return work(LocalPool([Worker(saved, train_trunk, job.cache_mib << 20, machine)]))
     with ray_session(job.address) as cluster:
         for example in examples[:16]:
             cluster.require_shared(example.location, "the input")

@@ -14,7 +14,7 @@ from crowd.training.recipe import DEFAULT_CROP_PX
 from rayjobs.errors import BadInputError, JobError
 from rayjobs.io import storage
 from rayjobs.progress import Progress
-from rayjobs.runtime import local_cpus, wants_ray
+from rayjobs.runtime import local_cpus, torch_threads_restored, wants_ray
 from rayjobs.train.distributed import inside_ray_worker, run_on_ray
 from rayjobs.train.files import RunFiles
 from rayjobs.train.job import Listener, StageResult, TrainResult
@@ -46,12 +46,9 @@ def _run(plan: Plan, listener: Listener) -> TrainResult:
         return run_on_ray(plan, listener)
     if job.device == "cuda" and not gpus:
         raise JobError("device is cuda, but this machine has no GPU that torch can use")
-    threads_before = torch.get_num_threads()
-    team = Team(torch.device("cuda" if gpus else "cpu"), job.threads or min(threads_before, local_cpus()))
-    try:
+    with torch_threads_restored() as threads:
+        team = Team(torch.device("cuda" if gpus else "cpu"), job.threads or min(threads, local_cpus()))
         return run_stages(replace(plan, stream=streams), team, listener)
-    finally:
-        torch.set_num_threads(threads_before)
 
 
 def _calibrate(plan: Plan, files: RunFiles, last: StageResult, listener: Listener) -> None:

@@ -3,11 +3,13 @@ import json
 import shutil
 
 import pytest
+import torch
 from PIL import Image
 
 from rayjobs.detect.evaluation import DetectorEvalJob, evaluate_detector
 from rayjobs.errors import JobError
 from rayjobs.io.detectors import fetch_detector, is_detector
+from rayjobs.runtime import torch_threads_restored
 
 
 def read(path):
@@ -41,6 +43,13 @@ def test_every_frame_is_a_row_and_boxes_are_in_upright_original_pixels(run_cli, 
     assert (again.exit_code, read(out / "boxes.csv")) == (0, boxes) and "already done: 3" in again.stdout
     other = run_cli("detect", photos, *yolo, "--out", out, "--threshold", 0.6, "--label", "car")
     assert other.exit_code == 1 and "label was person, now car" in other.stderr
+
+
+def test_a_job_leaves_torch_its_threads(run_cli, yolo, street):
+    with torch_threads_restored():
+        torch.set_num_threads(3)
+        assert run_cli("detect", street, *yolo).exit_code == 0
+        assert torch.get_num_threads() == 3
 
 
 def test_ray_finds_the_same_boxes(run_cli, yolo, street, tmp_path, ray_address):
