@@ -21,6 +21,7 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 import torch
 from PIL import Image
@@ -44,6 +45,7 @@ from rayjobs.progress import Progress
 from rayjobs.report import ReportJob
 from rayjobs.report import report as make_report
 from rayjobs.rerank import RerankJob, rerank
+from rayjobs.runtime import local_cpus
 from rayjobs.train import TrainJob, train
 from rayjobs.tune import TuneJob, tune
 from tests import faults, servers
@@ -74,6 +76,11 @@ def show(name: str, items: int, cli_s: float, python_s: float, baseline: str, th
     print(f"| {name} | {items} | {rates} | {items / cli_s / theirs:.2f} | {note} |", flush=True)
 
 
+def _servers_cpu_seconds() -> float:
+    """Of this process, which holds the proxy, and of its living children, which is MinIO."""
+    return sum(sum(each.cpu_times()[:2]) for each in (psutil.Process(), *psutil.Process().children()))
+
+
 @contextmanager
 def pixels_looked_at() -> Iterator[list[int]]:
     """Of every pass of the network, the first looks that were not kept included."""
@@ -97,9 +104,11 @@ class Bench:
     def _new(self, suffix: str = "") -> Path:
         return self._scratch / f"{next(self._numbers)}{suffix}"
 
-    def _count(self, name: str, source: object, baseline: str, theirs: float, **settings: str) -> None:
+    def _count(
+        self, name: str, source: object, baseline: str, theirs: float, cli_s: float = 0, **settings: str
+    ) -> None:
         options = [word for option, value in settings.items() for word in (f"--{option}", value)]
-        cli_s = command("count", source, "--out", self._new(), *options)
+        cli_s = cli_s or command("count", source, "--out", self._new(), *options)
         with pixels_looked_at() as pixels:
             start = time.perf_counter()
             frames = count(CountJob(inputs=(str(source),), out=str(self._new()), **settings)).frames
@@ -112,7 +121,10 @@ class Bench:
 
     def photos(self) -> None:
         folder = copies(B, self._new(), 3)
-        self._count("Part B three times", folder, "ZIP-N", zip_n := baselines.plain_loop("zip_n", B[:60]))
+        cli_s, zip_n = in_turn(
+            lambda: command("count", folder, "--out", self._new()), lambda: baselines.plain_loop("zip_n", B[:40])
+        )
+        self._count("Part B three times", folder, "ZIP-N", zip_n, cli_s)
         shutil.rmtree(self._scratch / ".cache/headcount")
         first = 3 * len(B) / command("count", folder, "--out", self._new())
         print(f"On first use, which converts the model: {first:.3g} a second, {first / zip_n:.2f} times ZIP-N")
@@ -146,12 +158,15 @@ class Bench:
                 for photo in B:
                     storage.write_bytes(f"{bucket}/{copy}/{photo.name}", photo.read_bytes())
             with faults.throttling_proxy(0, S3_LATENCY_S) as (url, _), patch.dict(os.environ, AWS_ENDPOINT_URL=url):
+                before_s = _servers_cpu_seconds()
                 local_s, cli_s = in_turn(
                     lambda: command("count", folder, "--out", self._new()),
                     lambda: command("count", bucket, "--out", self._new()),
                 )
+                share = (_servers_cpu_seconds() - before_s) / ROUNDS / cli_s / local_cpus()
                 python_s = seconds(count, CountJob(inputs=(bucket,), out=str(self._new())))
-        show("Part B three times, from S3 at 50 ms", photos, cli_s, python_s, "local disk", photos / local_s)
+        note = f"MinIO and the proxy took {share:.1%} of the cores"
+        show("Part B three times, from S3 at 50 ms", photos, cli_s, python_s, "local disk", photos / local_s, note)
 
     def ray(self) -> None:
         folder = copies(B, self._new(), 3)

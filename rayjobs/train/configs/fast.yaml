@@ -4,7 +4,7 @@ steps: 19587
 batch: 32
 crop: 384
 learning_rate: 2.0e-3
-trunk_rate: 1 # This trunk's weights are ten times the usual size, so a low rate would hardly move them.
+trunk_rate: 1 # This trunk's weights are unusually large, so a low rate would hardly move them.
 clip_norm: 0 # Clipping weakens the crowded batches, which makes a network undercount.
 scale_min: 0.55
 scale_max: 1.5
