@@ -84,7 +84,8 @@ class Counter:
         while scales:
             again = {}
             for scale, batch in self._batches(pictures, scales):
-                latest = look(self.engine, self.tiling, [pictures[index] for index in batch], scale, low_stride)
+                with self.engine.lane():
+                    latest = look(self.engine, self.tiling, [pictures[index] for index in batch], scale, low_stride)
                 for index, seen in zip(batch, latest, strict=True):
                     if not math.isfinite(seen.people + seen.head_px):
                         raise NotFiniteError(f"the model's output is not finite on the {self.engine.name} engine")

@@ -11,3 +11,7 @@ class NotFiniteError(CrowdError):
 
 class TooLargeError(CrowdError):
     """A picture would have too many pixels at the scale that was asked for."""
+
+
+class OutOfGpuMemoryError(CrowdError):
+    """Unlike the others, this may pass."""

@@ -86,7 +86,7 @@ class Adaptation:
             return self._land(state, weights)
         boxes = self.crew.count(state.validation, self.recipe.threshold)
         if boxes < state.source_boxes:
-            raise _unaligned("the final fit", boxes, state, "set land to true")
+            raise _unaligned("the final fit", boxes, state, "set land to true, in a new folder")
         return Outcome(weights, boxes)
 
     def _next_positive(self, state: State) -> Flags:
@@ -102,7 +102,8 @@ class Adaptation:
         last = state.rounds[-1]
         positive = state.positive_in(last)
         if positive.all():
-            raise _unaligned("with every cluster positive, the model", last.validation_boxes, state, "raise steps")
+            advice = "raise steps, in a new folder"
+            raise _unaligned("with every cluster positive, the model", last.validation_boxes, state, advice)
         if len(state.rounds) >= recipe.max_rounds:
             raise _unaligned(f"round {len(state.rounds)}", last.validation_boxes, state, "raise max_rounds to go on")
         # Clusters that no re-predicted box matches all score zero, and then the source's score decides.
@@ -156,7 +157,7 @@ class Adaptation:
 
         low, high = -MAX_SCORE_SHIFT, MAX_SCORE_SHIFT
         if (boxes := count(high)) < state.source_boxes:
-            raise _unaligned("the final fit", boxes, state, "lower final_learning_rate")
+            raise _unaligned("the final fit", boxes, state, "lower final_learning_rate, in a new folder")
         for _ in range(LANDING_HALVINGS):
             middle = (low + high) / 2
             boxes = count(middle)

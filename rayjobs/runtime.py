@@ -19,6 +19,7 @@ LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Despite its name, 
 
 GPUS_ON_DEMAND = "gpus_on_demand"  # A resource by which a head says that its GPU workers scale from zero.
 GPU_WAIT_S = 30 * 60
+CORES_A_GPU = 4  # Asked of an autoscaler. The smallest GPU machines that clouds offer have this many.
 
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 

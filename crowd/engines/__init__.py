@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
@@ -20,6 +21,10 @@ Array = Any  # NumPy's, or a torch tensor on a GPU.
 class Engine(Protocol):
     name: str
     batch_pixels: int  # How many pixels are worth sending at once. One image always goes.
+
+    def lane(self) -> AbstractContextManager[None]:
+        """Surrounds one thread's calls, from `stack` until the results are NumPy's."""
+        ...
 
     def stack(self, pictures: Sequence[Picture], size_hw: tuple[int, int]) -> Array:
         """Pictures of one size, resized, as uint8 (N, H, W, 3)."""

@@ -1,5 +1,6 @@
 """Finds the value ranges that let a model run in 8 bits, and keeps them only if the counts hold."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -20,16 +21,25 @@ from crowd.saved import Ranges, SavedModel
 from crowd.scale import first_scale, scaled_size
 
 MAX_IMAGES = 64
+LEAST_IMAGES_IN_A_HURRY = 4
+COMPILING_SECONDS = 12.0
 MAX_SIDE = 768  # Of the middle of each image that is looked at.
 MAX_DRIFT = 0.015  # The sum of |int8 count - float count|, as a share of the sum of the float counts.
 CLIPPED_SHARE = 1e-5  # Letting the rarest values saturate leaves finer steps for all others.
 
 
-def calibrate(saved: SavedModel, images: Iterable[Image.Image | NDArray]) -> SavedModel:
-    """The model with int8 ranges measured on its first 64 `images`, or without any if int8 changes their counts."""
+def calibrate(saved: SavedModel, images: Iterable[Image.Image | NDArray], ends_at: float | None = None) -> SavedModel:
+    """The model with int8 ranges measured on its first 64 `images`, or without any if int8 changes their counts.
+
+    With a time to end at, in seconds since the epoch, it looks at as many as that allows.
+    """
     plain = saved.with_ranges(None)
+    if ends_at and ends_at - time.time() < COMPILING_SECONDS:
+        return plain
     crops = [_middle(_as_counted(saved, to_pixels(image))) for image in islice(images, MAX_IMAGES)]
     crops = [crop for crop in crops if crop.size]
+    if crops and ends_at:
+        crops = _affordable(plain, crops, ends_at)
     if not crops or not gains_from_int8():
         return plain
     ranges, exact = measure_ranges(plain, crops)
@@ -37,6 +47,14 @@ def calibrate(saved: SavedModel, images: Iterable[Image.Image | NDArray]) -> Sav
     counter = Counter(calibrated, "openvino-int8", threads=torch.get_num_threads(), scale=1)
     rounded = np.array([counter.count(crop).count for crop in crops])
     return calibrated if np.abs(rounded - exact).sum() <= MAX_DRIFT * exact.sum() else plain
+
+
+def _affordable(saved: SavedModel, crops: list[Pixels], ends_at: float) -> list[Pixels]:
+    """Timing one includes loading the network, which leaves a margin for counting each again in int8."""
+    started = time.time()
+    measure_ranges(saved, [max(crops, key=np.size)])
+    number = int((ends_at - time.time() - COMPILING_SECONDS) / (time.time() - started))
+    return crops[:number] if number >= LEAST_IMAGES_IN_A_HURRY else []
 
 
 def _as_counted(saved: SavedModel, pixels: Pixels) -> Pixels:

@@ -1,11 +1,11 @@
 """The GPU engine: JPEGs are decoded, resized and counted on the device, in half precision and in batches."""
 
-import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
+from queue import Empty, LifoQueue
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torchvision.io import ImageReadMode, decode_jpeg
 
 from crowd.engines.graph import InferenceGraph
-from crowd.errors import CrowdError
+from crowd.errors import OutOfGpuMemoryError
 from crowd.images import halvings
 from crowd.jpeg import Jpeg, Picture, pixels_of
 from crowd.networks.stage import IterativeCounter
@@ -38,19 +38,37 @@ class CudaEngine:
         _fuse_activations(self._graph)
         torch.cuda.synchronize(self._device)
         # cuDNN plans anew for each shape on each thread, which takes as long as counting hundreds of photos.
-        self._network_thread = ThreadPoolExecutor(1, initializer=_leave_the_default_stream, initargs=(self._device,))
+        # torch deals out a few streams in rotation, so only another priority keeps this one from a lane.
+        own_stream = torch.cuda.Stream(self._device, priority=-1)
+        self._network_thread = ThreadPoolExecutor(1, initializer=torch.cuda.set_stream, initargs=(own_stream,))
+        self._idle_streams: LifoQueue[torch.cuda.Stream] = LifoQueue()
+
+    @contextmanager
+    def lane(self) -> Iterator[None]:
+        """nvJPEG writes on a stream of its own, so it must not be given memory that queued work still uses.
+
+        torch keeps each stream's memory apart, and a lane has waited for its counts when it hands its stream back.
+        """
+        try:
+            stream = self._idle_streams.get_nowait()
+        except Empty:
+            stream = torch.cuda.Stream(self._device)
+        try:
+            with torch.cuda.stream(stream):
+                yield
+        except torch.OutOfMemoryError as error:
+            raise OutOfGpuMemoryError("the GPU ran out of memory: stop what else uses it, and try again") from error
+        self._idle_streams.put(stream)
 
     def stack(self, pictures: Sequence[Picture], size_hw: tuple[int, int]) -> Tensor:
-        _leave_the_default_stream(self._device)
-        with _room():
-            decoded = iter(self._decode([picture for picture in pictures if isinstance(picture, Jpeg)]))
-            pixels = torch.stack([next(decoded) if isinstance(one, Jpeg) else self._upload(one) for one in pictures])
-            if pixels.shape[1:3] == size_hw:
-                return pixels
-            planes = pixels.permute(0, 3, 1, 2).half()
-            for size in (*halvings(pixels.shape[1:3], size_hw), size_hw):  # As `resized` does.
-                planes = F.interpolate(planes, size, mode="bilinear")
-            return planes.permute(0, 2, 3, 1).round_().byte()
+        decoded = iter(self._decode([picture for picture in pictures if isinstance(picture, Jpeg)]))
+        pixels = torch.stack([next(decoded) if isinstance(one, Jpeg) else self._upload(one) for one in pictures])
+        if pixels.shape[1:3] == size_hw:
+            return pixels
+        planes = pixels.permute(0, 3, 1, 2).half()
+        for size in (*halvings(pixels.shape[1:3], size_hw), size_hw):  # As `resized` does.
+            planes = F.interpolate(planes, size, mode="bilinear")
+        return planes.permute(0, 2, 3, 1).round_().byte()
 
     def _upload(self, pixels: NDArray[np.uint8]) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(pixels)).to(self._device)
@@ -73,8 +91,7 @@ class CudaEngine:
 
     def predict(self, pixels: Tensor) -> Sequence[Tensor]:
         torch.cuda.current_stream(self._device).synchronize()
-        with _room():
-            maps, finished = self._network_thread.submit(self._launch, pixels).result()
+        maps, finished = self._network_thread.submit(self._launch, pixels).result()
         finished.synchronize()
         return maps
 
@@ -84,24 +101,6 @@ class CudaEngine:
 
     def to_numpy(self, array: Tensor) -> NDArray[np.float32]:
         return array.cpu().numpy()
-
-
-def _leave_the_default_stream(device: torch.device) -> None:
-    """nvJPEG writes on a stream of its own, so it must not be given memory that another lane's queued work still uses.
-
-    torch keeps each stream's memory apart, and a lane waits for its counts before it decodes again.
-    """
-    is_lane = threading.current_thread() is not threading.main_thread()
-    if is_lane and torch.cuda.current_stream(device) == torch.cuda.default_stream(device):
-        torch.cuda.set_stream(torch.cuda.Stream(device))
-
-
-@contextmanager
-def _room() -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise CrowdError("the GPU ran out of memory: stop whatever else uses it, and run this again") from error
 
 
 class _ConvRelu(nn.Module):

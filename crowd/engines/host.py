@@ -1,6 +1,7 @@
 """What the engines that run on a CPU have in common: their arrays are NumPy's."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,9 @@ from crowd.jpeg import Picture, pixels_of
 
 class HostEngine:
     batch_pixels = 0  # One image already fills the caches.
+
+    def lane(self) -> nullcontext[None]:
+        return nullcontext()
 
     def stack(self, pictures: Sequence[Picture], size_hw: tuple[int, int]) -> NDArray[np.uint8]:
         (picture,) = pictures

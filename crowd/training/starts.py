@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from crowd.config import ModelConfig
 from crowd.errors import CrowdError
 from crowd.networks import build
-from crowd.networks.stage import IterativeCounter
+from crowd.networks.stage import IterativeCounter, Stage
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,12 @@ def _seeded(config: ModelConfig, seed: int, from_nothing: bool = False) -> Itera
         return network
 
 
-def _inherit(stage: nn.Module, donor: nn.Module) -> None:
+def _inherit(stage: Stage, donor: Stage, earlier_maps: int) -> None:
     """Copy the layers that fit. Input channels that are new start at zero, so they change nothing until trained."""
     given = donor.state_dict()
+    # The maps come after the shared features, so they move if those are added or dropped.
+    maps = stage.fused_channels(0, earlier_maps)
+    maps_move = stage.config.fuses_features != donor.config.fuses_features
     for name, tensor in stage.state_dict().items():
         source = given.get(name)
         if source is None:
@@ -44,6 +48,10 @@ def _inherit(stage: nn.Module, donor: nn.Module) -> None:
         elif tensor.ndim == 4 and len(source) == len(tensor):
             common = min(source.shape[1], tensor.shape[1])
             tensor.zero_()[:, :common] = source[:, :common]
+            if maps_move and name.startswith("hr_head."):
+                tensor[:, common - maps :] = 0
+                if maps and maps == donor.fused_channels(0, earlier_maps):
+                    tensor[:, -maps:] = source[:, -maps:]
 
 
 def from_trunk(config: ModelConfig, seed: int, pretrained: Mapping[str, Tensor] | None) -> IterativeCounter:
@@ -71,6 +79,6 @@ def start_stage(
     network = _seeded(replace(config, stages=len(earlier) + 1), seed)
     in_origin = len(earlier) < len(origin.stages)
     donors = [*earlier, origin.stages[len(earlier)] if in_origin else earlier[-1]]
-    for stage, donor in zip(network.stages, donors, strict=True):
-        _inherit(stage, donor)
+    for index, (stage, donor) in enumerate(zip(network.stages, donors, strict=True)):
+        _inherit(cast(Stage, stage), cast(Stage, donor), earlier_maps=2 * index)
     return Start(network, warm=trained or not in_origin)

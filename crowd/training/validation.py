@@ -1,4 +1,4 @@
-"""Scoring a network while it trains, on its own device and at its own precision."""
+"""Scoring a network while it trains, on its own device."""
 
 import copy
 from collections.abc import Iterator
@@ -32,7 +32,10 @@ def _padded(maps: Tensor) -> Tensor:
 
 @contextmanager
 def counter_of(network: IterativeCounter, bf16: bool) -> Iterator[Counter]:
-    """The counter that `cli count` would make of the network as it is now, without the wait for a conversion."""
+    """The counter that `cli count` would make of the network as it is now, without the wait for a conversion.
+
+    `bf16` is for a CPU. A GPU always counts in fp16.
+    """
     engine: Engine
     if (device := _device_of(network)).type == "cuda":
         from crowd.engines.cuda import CudaEngine

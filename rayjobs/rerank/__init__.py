@@ -39,7 +39,7 @@ def rerank(job: RerankJob, on_progress: OnProgress = ignore_progress) -> RerankR
     if finished := record.read_result():
         return finished
     if job.fppi is not None:
-        recipe = replace(recipe, threshold=_threshold_for_fppi(job, job.fppi, record, on_progress))
+        recipe = replace(recipe, threshold=_threshold_for_fppi(job, saved, job.fppi, record, on_progress))
 
     def adapt(pool: Pool) -> RerankResult:
         on_progress(Progress("Reading frames", 0, None))
@@ -111,10 +111,14 @@ def _claim(
     record.claim(settings)
 
 
-def _threshold_for_fppi(job: RerankJob, fppi: float, record: Record, on_progress: OnProgress) -> float:
+def _threshold_for_fppi(
+    job: RerankJob, saved: SavedDetector, fppi: float, record: Record, on_progress: OnProgress
+) -> float:
+    # A folder for each source, since a run that failed may start again with another.
+    source = hashlib.sha256(repr([identity(saved), storage.absolute(str(job.source_data))]).encode()).hexdigest()[:12]
     scoring = DetectorEvalJob(
         data=(str(job.source_data),),
-        out=storage.join(record.out, "source-eval"),
+        out=storage.join(record.out, "source-eval", source),
         model=job.model,
         label=job.label,
         size=job.size,

@@ -73,7 +73,8 @@ def run_on_pool[Result](
 
     examples: files that every node must be able to read.
     """
-    is_large = job.max_frames > 4 * MIN_FRAMES_PER_WORKER and (gpu_count() > 1 or local_cpus() >= CPUS_WORTH_RAY)
+    has_room = gpu_count() > 1 if gpu_count() else local_cpus() >= CPUS_WORTH_RAY
+    is_large = has_room and job.max_frames > 4 * MIN_FRAMES_PER_WORKER
     if not (wants_ray(job.address) or job.workers or is_large):
         machine = Machine(_threads(local_cpus()), gpu_count() > 0)
         with torch_threads_restored():

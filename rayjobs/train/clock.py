@@ -4,12 +4,14 @@ import time
 from dataclasses import dataclass
 
 MOST_TIME_VALIDATING = 0.25
+FIRST_STEP_SECONDS = 1.0
 
 
 @dataclass
 class Budget:
     deadline: float  # Seconds since the epoch, so that it means the same to a worker that replaces a lost one.
     validation_seconds: float = 0.0
+    has_stepped: bool = False
 
     @property
     def seconds_left(self) -> float:
@@ -28,4 +30,6 @@ class Budget:
         training_seconds = self.seconds_left - self.affordable(validations) * self.validation_seconds
         if training_seconds < step_seconds:
             return 1.0
+        if not self.has_stepped:  # A first step may spend so long choosing kernels that it would use up the warm-up.
+            self.has_stepped, step_seconds = True, min(step_seconds, FIRST_STEP_SECONDS)
         return progress + (1 - progress) * step_seconds / (training_seconds + step_seconds)

@@ -13,20 +13,27 @@ from crowd.errors import CrowdError
 from rayjobs.errors import JobError, SettingsError, remote_cause
 from rayjobs.io import storage
 from rayjobs.progress import Progress
-from rayjobs.runtime import Cluster, ray_session, wants_ray
+from rayjobs.runtime import CORES_A_GPU, Cluster, local_cpus, ray_session, wants_ray
 from rayjobs.train.job import Listener, TrainJob, TrainResult
 from rayjobs.train.loop import DivergedError, run_stages
 from rayjobs.train.mailbox import Mailbox, open_mailbox
 from rayjobs.train.plan import Plan
 from rayjobs.train.team import Team
 
-CORES_A_GPU = 4  # Asked of an autoscaler. The smallest GPU machines that clouds offer have this many.
 MOST_THREADS = {"cpu": 16, "cuda": 8}
 
 
 def inside_ray_worker() -> bool:
     ray = sys.modules.get("ray")
     return ray is not None and ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+
+
+def sharers_of_this_node() -> float:
+    """How many trials or folds like this one its node has the cores for."""
+    if not inside_ray_worker():
+        return 1
+    reserved = sys.modules["ray"].get_runtime_context().get_assigned_resources().get("CPU")
+    return max(1, local_cpus() / reserved) if reserved else 1
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Trains one model on a list of images: chooses where the loop runs, and prepares its result for counting."""
 
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -10,21 +9,19 @@ import torch
 from numpy.typing import NDArray
 
 from crowd.saved import SavedModel
-from crowd.training.recipe import DEFAULT_CROP_PX
 from rayjobs.errors import BadInputError, JobError
 from rayjobs.io import storage
 from rayjobs.progress import Progress
 from rayjobs.runtime import local_cpus, torch_threads_restored, wants_ray
-from rayjobs.train.distributed import inside_ray_worker, run_on_ray
+from rayjobs.train.distributed import inside_ray_worker, run_on_ray, sharers_of_this_node
 from rayjobs.train.files import RunFiles
-from rayjobs.train.job import Listener, StageResult, TrainResult
+from rayjobs.train.job import Listener, TrainResult
 from rayjobs.train.loader import read_example
 from rayjobs.train.loop import run_stages
 from rayjobs.train.plan import Plan
 from rayjobs.train.team import Team
 
-CALIBRATION_IMAGES = range(4, 25)
-COMPILING_SECONDS = 12.0
+CALIBRATION_IMAGES = 24
 
 
 def fit(plan: Plan, listener: Listener) -> TrainResult:
@@ -33,14 +30,14 @@ def fit(plan: Plan, listener: Listener) -> TrainResult:
     if len(result.stages) < plan.config.stages:
         result = _run(plan, listener)
     if plan.job.calibrate and not result.stopped:
-        _calibrate(plan, files, result.stages[-1], listener)
+        _calibrate(plan, files, listener)
     return result
 
 
 def _run(plan: Plan, listener: Listener) -> TrainResult:
     job, nested = plan.job, inside_ray_worker()
     gpus = 0 if job.device == "cpu" else torch.cuda.device_count()
-    streams = plan.exceeds_cache(workers=1)
+    streams = plan.exceeds_cache(sharers_of_this_node())
     # A trial or a fold already has its place in a cluster, and must not wait for another.
     if (job.workers or gpus) > 1 or (not nested and (streams or wants_ray(job.address))):
         return run_on_ray(plan, listener)
@@ -51,23 +48,18 @@ def _run(plan: Plan, listener: Listener) -> TrainResult:
         return run_stages(replace(plan, stream=streams), team, listener)
 
 
-def _calibrate(plan: Plan, files: RunFiles, last: StageResult, listener: Listener) -> None:
+def _calibrate(plan: Plan, files: RunFiles, listener: Listener) -> None:
     """Add int8 ranges, from as many training images as there is time for. Without them the model counts in floats."""
-    from crowd.engines.calibrate import MAX_SIDE, calibrate
+    from crowd.engines.calibrate import calibrate
 
     saved = SavedModel(storage.read_bytes(files.model))
-    number = CALIBRATION_IMAGES[-1]
-    if plan.ends_at is not None:
-        # Counting a pixel in fp32 and again in int8 takes about as long as training on it did.
-        image_seconds = last.seconds / last.crops * (MAX_SIDE / DEFAULT_CROP_PX) ** 2
-        number = min(number, int((plan.ends_at - time.time() - COMPILING_SECONDS) / image_seconds))
-    if saved.int8_ranges or number not in CALIBRATION_IMAGES:
+    if saved.int8_ranges:
         return
 
     def pictures() -> Iterator[NDArray[np.uint8]]:
-        for image in plan.training[:: max(1, len(plan.training) // number)][:number]:
+        for image in plan.training[:: max(1, len(plan.training) // CALIBRATION_IMAGES)][:CALIBRATION_IMAGES]:
             with suppress(BadInputError):  # Training has warned of it.
                 yield read_example(image).pixels
 
     listener.progress(Progress("Calibrating for int8", 0, None))
-    storage.write_bytes(files.model, calibrate(saved, pictures()).data)
+    storage.write_bytes(files.model, calibrate(saved, pictures(), plan.ends_at).data)

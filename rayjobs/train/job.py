@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal
 
 from crowd.config import Architecture, Branches, LowStride, Output, check_scale
@@ -132,7 +133,8 @@ class TrainResult:
 
     @property
     def val_mae(self) -> float:
-        return self.stages[-1].best.mae
+        """The last stage's, or the mean of the folds'."""
+        return fmean(stage.best.mae for stage in (self.stages[-1:] if self.model else self.stages))
 
     @property
     def steps(self) -> int:

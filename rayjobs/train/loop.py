@@ -32,7 +32,6 @@ from rayjobs.train.team import Team
 ROWS_A_STAGE = 100
 PROGRESS_SECONDS = 0.5
 MOST_LOADERS = 8
-FIRST_STEP_SECONDS = 1.0
 
 
 class DivergedError(CrowdError):
@@ -43,13 +42,14 @@ def run_stages(plan: Plan, team: Team, listener: Listener) -> TrainResult:
     """Train the stages that the run's folder lacks, going on from its checkpoint if it has one."""
     torch.set_num_threads(team.threads)
     keep_freed_memory()
-    torch.backends.cudnn.benchmark = plan.job.crop is None or plan.job.crop > 1  # It tunes anew for each shape.
     files = RunFiles(plan.job.out)
     cutter = BatchCutter(plan.training, plan.job, plan.config.fixed_scale, team.rank, team.size, cache=not plan.stream)
     results = files.finished_stages()
     for stage in range(len(results) + 1, plan.config.stages + 1):
         run = _StageRun(plan, team, listener, files, stage)
-        run.train(cutter)
+        # cuDNN tunes anew for each shape, which pays only if the crops are of one size.
+        with torch.backends.cudnn.flags(enabled=True, benchmark=plan.job.crop is None or plan.job.crop > 1):
+            run.train(cutter)
         results.append(run.result())
         if run.stopped:
             return TrainResult(files.model, tuple(results), stopped=True)
@@ -71,7 +71,7 @@ class _StageRun:
         if saved:
             self.learner.restore(saved)
         self.budget = self._budget()
-        self.stopped = self._has_stepped = False
+        self.stopped = False
         self._published_rows = len(self.state.rows)
         self._unlogged: list[list[float]] = []  # For each step since the last row: its three losses and its seconds.
         self._best_is_published = False
@@ -124,10 +124,7 @@ class _StageRun:
         self._unlogged.append([*losses, seconds])
         before = state.progress
         if self.budget:
-            # A first step may spend so long choosing kernels that it would use up the whole warm-up.
-            paced = seconds if self._has_stepped else min(seconds, FIRST_STEP_SECONDS)
-            self._has_stepped = True
-            progress = self.budget.advance(before, paced, job.validations - state.marks_passed)
+            progress = self.budget.advance(before, seconds, job.validations - state.marks_passed)
         else:
             progress = self.learner.steps / (job.steps or 1)
         state.progress, is_due = self.team.agree(progress, self._ticked - self._saved_at >= job.checkpoint_seconds)

@@ -49,9 +49,9 @@ class Plan:
     teacher: SavedModel | None = None
     stream: bool = False
 
-    def exceeds_cache(self, workers: int) -> bool:
+    def exceeds_cache(self, sharers: float) -> bool:
         decoded = sum(3 * image.size[0] * image.size[1] for image in self.training)
-        limit = _memory_bytes() / 3 / workers if self.job.cache_gb is None else self.job.cache_gb * 1e9
+        limit = _memory_bytes() / 3 / sharers if self.job.cache_gb is None else self.job.cache_gb * 1e9
         return decoded > limit
 
 

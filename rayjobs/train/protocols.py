@@ -10,8 +10,9 @@ from statistics import fmean
 
 import pyarrow as pa
 
+from crowd.engines import EngineName
 from crowd.errors import CrowdError
-from rayjobs.errors import JobError, SettingsError
+from rayjobs.errors import JobError, SettingsError, remote_cause, root_cause
 from rayjobs.evaluate import EvalJob, evaluate, score_images
 from rayjobs.io import storage
 from rayjobs.io.labels import FOLDS, LabelledImage, read_labelled, read_mixed, split_fold
@@ -40,6 +41,10 @@ def run_protocol(job: TrainJob, protocol: Protocol, ends_at: float | None, liste
     return result
 
 
+def _engine(job: TrainJob) -> EngineName:
+    return "openvino" if job.device == "cpu" else "auto"
+
+
 def _train_then_test(job: TrainJob, ends_at: float | None, listener: Listener) -> TrainResult:
     training = read_mixed(job.data, "train", listener.warn)
     if {image.image for image in read_labelled(job.data[0], "test").images} & {image.image for image in training}:
@@ -53,7 +58,7 @@ def _train_then_test(job: TrainJob, ends_at: float | None, listener: Listener) -
     for stage in range(1, len(result.stages) + 1):
         folder, name = RunFiles(job.out).stage_folder(stage), f"stage {stage}"
         test = EvalJob(data=job.data[:1], model=folder, out=storage.join(folder, "test"), address=job.address)
-        evaluation = evaluate(test, listener.progress, listener.warn)
+        evaluation = evaluate(replace(test, engine=_engine(job)), listener.progress, listener.warn)
         images = evaluation.images
         if job.protocol == "worldexpo" and (scenes := evaluation.scenes):
             scores += [Score(f"{name} scene {s.scene}", s.images, s.errors.mae, s.errors.rmse) for s in scenes]
@@ -69,7 +74,7 @@ def _run_fold(fold: int, plan: Plan, test: Sequence[LabelledImage], mailbox: Mai
     relayed = mailbox.listener()
     listener = replace(relayed, progress=lambda progress: relayed.progress(replace(progress, label=f"fold {fold}")))
     result = fit(plan, listener)
-    evaluation = score_images(fetch_model(plan.job.out), test, threads=plan.job.threads)
+    evaluation = score_images(fetch_model(plan.job.out), test, _engine(plan.job), plan.job.threads)
     score = Score(f"fold {fold}", evaluation.images, evaluation.errors.mae, evaluation.errors.rmse)
     return replace(result, scores=(score,))
 
@@ -116,10 +121,10 @@ def _five_folds(job: TrainJob, ends_at: float | None, listener: Listener) -> Tra
         try:
             results: list[TrainResult] = ended.result()
         except ray.exceptions.RayError as error:
-            cause = getattr(error, "cause", error)
+            cause = root_cause(error)
             if isinstance(cause, JobError | CrowdError):
                 raise cause from None
-            raise JobError(f"a fold failed, and the same command resumes it: {cause}") from error
+            raise JobError(f"a fold failed, and the same command resumes it: {remote_cause(error)}") from error
     scores = [result.scores[0] for result in results]
     sizes = [score.images for score in scores]
     mae, squared = fmean([score.mae for score in scores], sizes), fmean([score.rmse**2 for score in scores], sizes)

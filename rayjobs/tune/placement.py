@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rayjobs.errors import SettingsError
+from rayjobs.runtime import CORES_A_GPU
 from rayjobs.tune.job import TuneJob
 
 MOST_THREADS = 16
@@ -49,6 +50,7 @@ def place(job: TuneJob, trials: int, is_search: bool, nodes: Sequence[Mapping[st
         raise SettingsError(f"the cluster has no room for {workers} workers that each take {each}")
     useful = max(2, trials // LEAST_ROUNDS) if is_search and not use_gpu else trials
     parallel = min(job.parallel or min(max(fitting, 1), useful), trials)
-    threads = job.threads or next((count for count in range(MOST_THREADS, 0, -1) if room(count) >= parallel), 1)
+    roomy = (count for count in range(MOST_THREADS, 0, -1) if room(count) >= parallel)
+    threads = job.threads or next(roomy, max(1, CORES_A_GPU // job.trials_per_gpu) if use_gpu else 1)
     # Ray counts resources in ten-thousandths, and three thirds rounded up would not fit one GPU.
     return Placement(parallel, workers, threads, 10_000 // job.trials_per_gpu / 10_000 if use_gpu else 0)

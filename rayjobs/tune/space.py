@@ -59,7 +59,7 @@ def default_space(defaults: TrainJob) -> Space:
     crops = [side for side in dict.fromkeys(crops) if side <= 1 or side >= 32]
     lambda_l = defaults.lambda_l or defaults.lambda_h
     ranges = {"lambda_l": _around(lambda_l)}
-    # Adam divides each gradient by its own size, so scaling both lambdas changes nothing, and one can stay put.
+    # Adam divides each gradient by its own size, so scaling both lambdas changes little, and one can stay put.
     if defaults.optimiser == "sgd":
         ranges["lambda_h"] = _around(defaults.lambda_h or lambda_l)
     return Space({"crop": [{"crop": float(side)} for side in crops]}, ranges)

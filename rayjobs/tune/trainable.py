@@ -14,7 +14,7 @@ from typing import Any
 
 from ray import tune
 
-from crowd.errors import CrowdError
+from crowd.errors import CrowdError, OutOfGpuMemoryError
 from rayjobs.errors import JobError, SettingsError
 from rayjobs.io import storage
 from rayjobs.progress import Progress
@@ -46,7 +46,7 @@ class _Training:
             result = train(TrainJob(**settings), self._on_progress, self._on_validation, on_warning=lambda _: None)
         except Exception as error:  # Whatever it is, it is this trial's row and not the study's end.
             # Any other `JobError`, such as a failed download, a missing image or lost workers, can be mended or pass.
-            would_recur = isinstance(error, SettingsError | CrowdError)
+            would_recur = isinstance(error, SettingsError | CrowdError) and not isinstance(error, OutOfGpuMemoryError)
             cause = str(error) if isinstance(error, JobError | CrowdError) else f"{type(error).__name__}: {error}"
             self.reports.put({"done": True, "status": "failed" if would_recur else "crashed", "error": cause})
         else:

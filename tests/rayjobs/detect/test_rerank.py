@@ -143,9 +143,8 @@ def test_bad_files_are_left_out_and_the_threshold_can_come_from_labelled_data(
     assert run_cli("rerank", inputs, *yolo, "--out", out, *more).exit_code == 3
     record = json.loads((out / "result.json").read_text())
     assert record["frames"] == 15 and "broken.mp4" in record["failures"][0]
-    scores = evaluate_detector(
-        DetectorEvalJob(data=(str(street),), model=yolo[1], size=192, out=str(out / "source-eval"))
-    )
+    (scored,) = (out / "source-eval").iterdir()
+    scores = evaluate_detector(DetectorEvalJob(data=(str(street),), model=yolo[1], size=192, out=str(scored)))
     assert scores.curve.at_threshold(record["threshold"])[1] == 6
 
 

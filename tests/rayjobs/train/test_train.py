@@ -123,6 +123,13 @@ def test_a_budget_leaves_time_for_the_last_validation(monkeypatch, validation_se
     assert now + validation_seconds == 100
 
 
+def test_a_slow_first_step_does_not_use_up_the_warm_up(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 30.0)
+    budget = Budget(129)
+    assert budget.advance(0, 30, validations=1) == pytest.approx(0.01)
+    assert budget.advance(0, 33, validations=1) == pytest.approx(0.25)
+
+
 def test_a_loss_that_is_not_finite_stops_the_run(make_job):
     with pytest.raises(DivergedError, match=r"step . of stage 1: the loss is not finite"):
         train(make_job(optimiser="sgd", clip_norm=0, warmup=0, lambda_h=1e30, loss="squared"))
