@@ -7,6 +7,7 @@ Needs ../shared, and for `s3` the MinIO that `make test` installs.
 """
 
 import math
+import multiprocessing
 import os
 import runpy
 import shutil
@@ -14,7 +15,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import cache, partial
+from itertools import batched, chain
 from itertools import count as numbers
 from pathlib import Path
 from typing import Any
@@ -30,7 +34,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import crowd.counter
 from benchmarks import baselines, report, train_throughput
-from benchmarks.inputs import DETECTOR, PARTS, PHOTOS, SCENES, at_size, copies, looped
+from benchmarks.inputs import DETECTOR, PARTS, PHOTOS, SCENES, as_a_camera_records, at_size, copies, looped
 from crowd.config import ModelConfig
 from crowd.engines.calibrate import measure_ranges
 from crowd.images import to_pixels
@@ -64,6 +68,12 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 def in_turn(*measures: Callable[[], float]) -> list[float]:
     """Each one's median over several rounds, for gaps that are smaller than a shared machine's drift."""
     return np.median([[measure() for measure in measures] for _ in range(ROUNDS)], axis=0).tolist()
+
+
+def in_a_new_process(baseline: Callable[..., float], *arguments: object) -> float:
+    """Our jobs change how their process allocates memory, which a baseline must not gain from."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(baseline, *arguments).result()
 
 
 def command(*arguments: object) -> float:
@@ -104,51 +114,67 @@ class Bench:
     def _new(self, suffix: str = "") -> Path:
         return self._scratch / f"{next(self._numbers)}{suffix}"
 
-    def _count(
-        self, name: str, source: object, baseline: str, theirs: float, cli_s: float = 0, **settings: str
-    ) -> None:
-        options = [word for option, value in settings.items() for word in (f"--{option}", value)]
-        cli_s = cli_s or command("count", source, "--out", self._new(), *options)
+    def _counting(self, source: object, *options: object) -> Callable[[], float]:
+        return lambda: command("count", source, "--out", self._new(), *options)
+
+    def _in_python(self, source: object, **settings: Any) -> tuple[int, float, float]:
+        """Frames, seconds and megapixels."""
         with pixels_looked_at() as pixels:
             start = time.perf_counter()
             frames = count(CountJob(inputs=(str(source),), out=str(self._new()), **settings)).frames
-            python_s = time.perf_counter() - start
-        note = f"{sum(pixels) / cli_s / 1e6:.1f} and {sum(pixels) / python_s / 1e6:.1f} megapixels a second"
-        show(name, frames, cli_s, python_s, baseline, theirs, note)
+            return frames, time.perf_counter() - start, sum(pixels) / 1e6
+
+    def _count(self, name: str, source: object, baseline: str, theirs: Callable[[], float], **settings: Any) -> None:
+        options = [word for option, value in settings.items() for word in (f"--{option}", value)]
+        cli_s, their_rate = in_turn(self._counting(source, *options), theirs)
+        frames, python_s, _ = self._in_python(source, **settings)
+        show(name, frames, cli_s, python_s, baseline, their_rate)
 
     def one_photo(self) -> None:
-        self._count("One photo", B[1], "ZIP-N in a new process", baselines.zip_n_process(B[1]))
+        self._count("One photo", B[1], "ZIP-N in a new process", lambda: baselines.zip_n_process(B[1]))
 
-    def photos(self) -> None:
+    def photos_and_video(self) -> None:
+        """All in turn, since their rates per pixel are compared. Each runs for about as long."""
+        clip, zip_n = SCENES / "MOT16-09/video.mp4", partial(baselines.plain_loop, "zip_n")
+        sparse, dense = (looped(clip, self._new(".mp4"), length_s) for length_s in (420, 30))
+        recorded = looped(as_a_camera_records(clip, self._new(".mp4")), self._new(".mp4"), 840)
+        cases = {
+            "Part B three times": (copies(B, self._new(), 3), "1", partial(zip_n, B[:40])),
+            "Part A five times": (copies(PHOTOS["A"], self._new(), 5), "1", partial(zip_n, PHOTOS["A"][::5])),
+            "1080p, every frame": (dense, "all", partial(baselines.zip_n_on_video, dense, 1, 5)),
+            "1080p at 1 fps, a key frame a second": (recorded, "1", partial(baselines.zip_n_on_video, recorded, 30, 5)),
+            "1080p at 1 fps, key frames far apart": (sparse, "1", partial(baselines.zip_n_on_video, sparse, 30, 5)),
+        }
+        pairs = [(self._counting(source, "--fps", fps), theirs) for source, fps, theirs in cases.values()]
+        medians = batched(in_turn(*chain(*pairs)), 2, strict=True)
+        for (name, (source, fps, _)), (cli_s, theirs) in zip(cases.items(), medians, strict=True):
+            frames, python_s, megapixels = self._in_python(source, fps=fps)
+            show(name, frames, cli_s, python_s, "ZIP-N", theirs, f"{megapixels / cli_s:.1f} megapixels a second")
+        print(f"Decoding the last of those alone, on every core: {baselines.decoding_alone(sparse, 1):.3g} a second")
+
+    def other_peers(self) -> None:
         folder = copies(B, self._new(), 3)
-        cli_s, zip_n = in_turn(
-            lambda: command("count", folder, "--out", self._new()), lambda: baselines.plain_loop("zip_n", B[:40])
-        )
-        self._count("Part B three times", folder, "ZIP-N", zip_n, cli_s)
-        shutil.rmtree(self._scratch / ".cache/headcount")
-        first = 3 * len(B) / command("count", folder, "--out", self._new())
-        print(f"On first use, which converts the model: {first:.3g} a second, {first / zip_n:.2f} times ZIP-N")
-        print(f"DM-Count: {baselines.plain_loop('dm_count', B[:5]):.3g} a second")
-        print(f"ZIP-N on our engine: {baselines.zip_n_on_our_engine(B[:120]):.3g} a second", flush=True)
 
-    def mixed_sizes(self) -> None:
-        theirs = baselines.plain_loop("zip_n", PHOTOS["A"][:60])
-        self._count("Part A three times", copies(PHOTOS["A"], self._new(), 3), "ZIP-N", theirs)
+        def first_use() -> float:
+            shutil.rmtree(self._scratch / ".cache/headcount")
+            return 3 * len(B) / self._counting(folder)()
+
+        first, ours, on_our_engine = in_turn(
+            first_use, lambda: 3 * len(B) / self._counting(folder)(), lambda: baselines.zip_n_on_our_engine(B[:120])
+        )
+        print(f"Part B three times: {ours:.3g} a second, and {first:.3g} on the first use, which converts the model")
+        print(f"ZIP-N on our engine: {on_our_engine:.3g}; DM-Count: {baselines.plain_loop('dm_count', B[:5]):.3g}")
 
     def thumbnails(self) -> None:
         small = at_size(B, self._new(), (160, 120))
-        self._count("160 × 120", copies(small, self._new(), 10), "ZIP-N", baselines.plain_loop("zip_n", small))
+        folder, theirs = copies(small, self._new(), 6), partial(baselines.plain_loop, "zip_n", small)
+        self._count("160 × 120", folder, "ZIP-N", theirs)
+        self._count("160 × 120 with --scale 1", folder, "ZIP-N", theirs, scale=1)
 
     def large_photos(self) -> None:
         large = at_size(B[:16], self._new(), (5664, 4248))
-        self._count("24 megapixels", copies(large, self._new(), 6), "ZIP-N", baselines.plain_loop("zip_n", large[:2]))
-
-    def video(self) -> None:
-        clip = SCENES / "MOT16-09/video.mp4"
-        minutes = looped(clip, self._new(".mp4"), 180)
-        self._count("1080p at 1 fps", minutes, "ZIP-N", baselines.zip_n_on_video(minutes, 30, 8))
-        print(f"Decoding those frames alone, on every core: {baselines.decoding_alone(minutes, 1):.3g} a second")
-        self._count("1080p, every frame", clip, "ZIP-N", baselines.zip_n_on_video(clip, 1, 8), fps="all")
+        theirs = cache(lambda: baselines.plain_loop("zip_n", large[:2]))  # Too slow to repeat, and far behind.
+        self._count("24 megapixels", copies(large, self._new(), 6), "ZIP-N", theirs)
 
     def s3(self) -> None:
         folder, photos = copies(B, self._new(), 3), 3 * len(B)
@@ -159,10 +185,7 @@ class Bench:
                     storage.write_bytes(f"{bucket}/{copy}/{photo.name}", photo.read_bytes())
             with faults.throttling_proxy(0, S3_LATENCY_S) as (url, _), patch.dict(os.environ, AWS_ENDPOINT_URL=url):
                 before_s = _servers_cpu_seconds()
-                local_s, cli_s = in_turn(
-                    lambda: command("count", folder, "--out", self._new()),
-                    lambda: command("count", bucket, "--out", self._new()),
-                )
+                local_s, cli_s = in_turn(self._counting(folder), self._counting(bucket))
                 share = (_servers_cpu_seconds() - before_s) / ROUNDS / cli_s / local_cpus()
                 python_s = seconds(count, CountJob(inputs=(bucket,), out=str(self._new())))
         note = f"MinIO and the proxy took {share:.1%} of the cores"
@@ -196,7 +219,9 @@ class Bench:
         command("count", *at_size(B[:1], self._new(), (32, 32)), "--model", file)  # Converts it.
         plain = nn.Sequential(network)
         plain.register_forward_hook(lambda _, __, maps: maps.high)
-        self._count("`paper`", folder, "its fp32 loop", baselines.plain_loop(plain, B[:2]), model=str(file))
+        self._count(
+            "`paper`", folder, "its fp32 loop", cache(lambda: baselines.plain_loop(plain, B[:2])), model=str(file)
+        )
 
     def evaluation(self) -> None:
         cli_s, python_s = command("eval", "--data", PARTS["B"]), seconds(evaluate, EvalJob(data=(str(PARTS["B"]),)))
@@ -209,9 +234,11 @@ class Bench:
 
     def training(self) -> None:
         job = TrainJob(data=(self._camera(),), out=str(self._new()), init="fast", steps=150)
-        script = ["-m", train_throughput.__name__, job.data[0], "--plain"]  # Training changes how a process allocates.
-        theirs = float(subprocess.check_output([sys.executable, *script]))
-        cli_s = command("train", "--data", *job.data, "--out", self._new(), "--init", "fast", "--steps", job.steps)
+        plain = TrainJob(data=job.data, out=job.out, model="fast", steps=30)
+        cli_s, theirs = in_turn(
+            lambda: command("train", "--data", *job.data, "--out", self._new(), "--init", "fast", "--steps", job.steps),
+            lambda: in_a_new_process(train_throughput.plain_crops_per_second, plain),
+        )
         show("Fine-tuning, crops", 150 * job.batch, cli_s, seconds(train, job), "fp32 steps alone", theirs)
 
     def study(self) -> None:
@@ -225,16 +252,18 @@ class Bench:
     def detection(self) -> None:
         video = SCENES / "PETS09-S2L1/video.mp4"
         job = DetectJob(inputs=(str(video),), model=str(DETECTOR), fps="all")
-        theirs = baselines.detector_loop(DETECTOR, video, 100)
         command("detect", B[0], "--model", DETECTOR)  # Converts it.
-        cli_s = command("detect", video, "--model", DETECTOR, "--fps", "all", "--out", self._new())
+        cli_s, theirs = in_turn(
+            lambda: command("detect", video, "--model", DETECTOR, "--fps", "all", "--out", self._new()),
+            lambda: in_a_new_process(baselines.detector_loop, DETECTOR, video, 100),
+        )
         show("Detection, frames", 795, cli_s, seconds(detect, job), "a frame at a time", theirs)
 
     def reranking(self) -> None:
         video = SCENES / "TUD-Campus/video.mp4"
         job = RerankJob(inputs=(str(video),), model=str(DETECTOR), out=str(self._new()))
         cli_s = command("rerank", video, "--model", DETECTOR, "--out", self._new())
-        theirs = baselines.detector_loop(DETECTOR, video, 71)
+        theirs = in_a_new_process(baselines.detector_loop, DETECTOR, video, 71)
         show("Re-ranking, frames", 71, cli_s, seconds(rerank, job), "detecting them once", theirs)
 
     def reporting(self) -> None:

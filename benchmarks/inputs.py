@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 import av
+from av.video.frame import PictureType
 from PIL import Image
 
 from tests.servers import SHARED_DATA
@@ -42,4 +44,19 @@ def looped(source: Path, target: Path, seconds: int) -> Path:
                 if packet.size:
                     packet.pts, packet.dts, packet.stream = packet.pts + start, packet.dts + start, stream
                     longer.mux(packet)
+    return target
+
+
+def as_a_camera_records(source: Path, target: Path) -> Path:
+    """Encode a clip again with a key frame each second and no B-frames, as surveillance cameras commonly are set."""
+    with av.open(str(source)) as clip, av.open(str(target), "w") as recording:
+        given = clip.streams.video[0]
+        rate = round(float(given.average_rate))
+        stream = recording.add_stream("libx264", rate, {"preset": "veryfast", "g": str(rate), "sc_threshold": "0"})
+        stream.width, stream.height, stream.bit_rate = given.width, given.height, 4_000_000
+        stream.codec_context.max_b_frames = 0
+        for frame in islice(clip.decode(given), given.frames // rate * rate):
+            frame.pict_type = PictureType.NONE  # Or the source's key frames would stay.
+            recording.mux(stream.encode(frame))
+        recording.mux(stream.encode())
     return target

@@ -53,7 +53,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--steps", type=int, default=30)
-    parser.add_argument("--plain", action="store_true", help="print only the plain loop's rate for `fast`")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         shared = {"steps": arguments.steps, "trunk": "random", "validation": 1, "validations": 1, "calibrate": False}
@@ -61,9 +60,6 @@ def main() -> None:
             TrainJob(data=(arguments.data,), out=f"{folder}/{model}", model=model, batch=batch, device="cpu", **shared)
             for model, batch in (("fast", 8), ("paper", 1))
         ]
-        if arguments.plain:
-            print(plain_crops_per_second(jobs[0]))
-            return
         # First, since training changes how this process allocates memory.
         plain = [plain_crops_per_second(job) for job in jobs]
         print(f"{torch.get_num_threads()} threads, torch {torch.__version__}, median step")

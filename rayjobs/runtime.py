@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TextIO
 from unittest.mock import patch
 
 from rayjobs.errors import JobError
@@ -117,7 +118,7 @@ def ray_session(address: str | None) -> Iterator[Cluster]:
 
     is_ours = not ray.is_initialized()
     if is_ours:
-        with _stdout_dropped():
+        with _dropped(sys.stdout, 1), _dropped(sys.stderr, 2):
             _start_private_ray() if address == "local" else _join(address)
     try:
         if GPUS_ON_DEMAND in ray.cluster_resources() and not ray.cluster_resources().get("GPU"):
@@ -131,16 +132,16 @@ def ray_session(address: str | None) -> Iterator[Cluster]:
 
 
 @contextmanager
-def _stdout_dropped() -> Iterator[None]:
-    """Until its log files are open, Ray's C++ core writes notices to stdout, where a job's results go."""
-    sys.stdout.flush()
-    kept = os.dup(1)
+def _dropped(stream: TextIO, descriptor: int) -> Iterator[None]:
+    """Until its log files are open, Ray's C++ core writes notices amid a job's results and progress."""
+    stream.flush()
+    kept = os.dup(descriptor)
     try:
         with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 1)
+            os.dup2(nowhere.fileno(), descriptor)
         yield
     finally:
-        os.dup2(kept, 1)
+        os.dup2(kept, descriptor)
         os.close(kept)
 
 

@@ -37,8 +37,14 @@ class _Loader(yaml.SafeLoader):
         text = str(self.construct_scalar(node))
         return int(text) if re.fullmatch(r"-?(0|[1-9]\d*)", text) else text
 
+    def construct_fraction(self, node: yaml.ScalarNode) -> float | str:
+        # As a number, the folder 2025.10 would become 2025.1.
+        text, number = str(self.construct_scalar(node)), self.construct_yaml_float(node)
+        return text if re.fullmatch(r"[\d_]+\.[\d_]*", text) and text != str(number) else number
+
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_fraction)
 
 
 def setting_name(spelled: object) -> str:

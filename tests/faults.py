@@ -11,6 +11,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
@@ -108,6 +109,14 @@ def throttling_proxy(refused_share, latency_s=0):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
 
+        @cached_property
+        def upstream(self):
+            return http.client.HTTPConnection(upstream)
+
+        def finish(self):
+            self.upstream.close()
+            super().finish()
+
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             time.sleep(latency_s)
@@ -116,11 +125,9 @@ def throttling_proxy(refused_share, latency_s=0):
                 content = b"<Error><Code>SlowDown</Code></Error>"
                 status, headers = 503, [("Content-Length", str(len(content)))]
             else:
-                connection = http.client.HTTPConnection(upstream)
-                connection.request(self.command, self.path, body, dict(self.headers))
-                answer = connection.getresponse()
+                self.upstream.request(self.command, self.path, body, dict(self.headers))
+                answer = self.upstream.getresponse()
                 status, headers, content = answer.status, answer.getheaders(), answer.read()
-                connection.close()
             self.send_response_only(status)
             for name, value in headers:
                 self.send_header(name, value)

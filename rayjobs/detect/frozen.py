@@ -8,6 +8,7 @@ import torch
 
 from crowd.engines.compiled import CompiledGraph, cached_graph
 from crowd.engines.openvino_library import ov
+from crowd.memory import keep_freed_memory
 from detection import detectors
 from detection.detectors.base import Detector
 from detection.detectors.loading import load_detector
@@ -18,6 +19,7 @@ from rayjobs.scan import Machine
 
 def load_frozen(saved: SavedDetector, machine: Machine, lanes: int = 1) -> Detector:
     """Up to `lanes` threads may use it at once."""
+    keep_freed_memory()
     detector = load_detector(saved, machine.device)
     if isinstance(detector, Yolo) and not machine.has_gpu:
         trunk = Trunk(detector)

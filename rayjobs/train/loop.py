@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from crowd.errors import CrowdError, NotFiniteError
 from crowd.intervals import calibrated_width
+from crowd.memory import keep_freed_memory
 from crowd.metrics import count_errors, score_count
 from crowd.networks import load_network, save_network
 from crowd.saved import SavedModel
 from crowd.training.learner import Learner
-from crowd.training.memory import keep_freed_memory
 from crowd.training.starts import start_stage
 from crowd.training.validation import counter_of, ignores_its_input
 from rayjobs.errors import BadInputError, JobError

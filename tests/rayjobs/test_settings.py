@@ -25,7 +25,7 @@ def test_files_as_people_save_them(tmp_path, text, encoding):
     assert load(tmp_path, text, encoding) == Job(("é",), 1e-4)
 
 
-@pytest.mark.parametrize("text", ["2025_06_30", "010", "+10:00", "7"])
+@pytest.mark.parametrize("text", ["2025_06_30", "010", "+10:00", "7", "2025.10", "01.5", "2.5"])
 def test_text_that_looks_like_a_number_keeps_its_spelling(tmp_path, text):
     assert load(tmp_path, f"inputs: [{text}]\nlearning_rate: 1_000") == Job((text,), 1000)
 

@@ -1,4 +1,4 @@
-"""Stops glibc from handing each step's activations back to the kernel."""
+"""Stops glibc from handing a network's activations back to the kernel."""
 
 import ctypes
 import platform
@@ -8,9 +8,9 @@ KEPT_BYTES = 2**31 - 1
 
 
 def keep_freed_memory() -> None:
-    """By default glibc unmaps a large block when it is freed, so every step faults the same pages in again.
+    """By default glibc unmaps a large block when it is freed, so every step or frame faults the same pages in again.
 
-    This holds for the rest of the process. Peak memory stays about the same, since each step needs what the last did.
+    This holds for the rest of the process. Peak memory stays about the same, since each needs what the last did.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
