@@ -16,16 +16,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
-from itertools import batched, chain
+from itertools import batched, chain, product
 from itertools import count as numbers
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-import psutil
 import pyarrow.parquet as pq
 import torch
 from PIL import Image
@@ -49,7 +48,6 @@ from rayjobs.progress import Progress
 from rayjobs.report import ReportJob
 from rayjobs.report import report as make_report
 from rayjobs.rerank import RerankJob, rerank
-from rayjobs.runtime import local_cpus
 from rayjobs.train import TrainJob, train
 from rayjobs.tune import TuneJob, tune
 from tests import faults, servers
@@ -86,9 +84,15 @@ def show(name: str, items: int, cli_s: float, python_s: float, baseline: str, th
     print(f"| {name} | {items} | {rates} | {items / cli_s / theirs:.2f} | {note} |", flush=True)
 
 
-def _servers_cpu_seconds() -> float:
-    """Of this process, which holds the proxy, and of its living children, which is MinIO."""
-    return sum(sum(each.cpu_times()[:2]) for each in (psutil.Process(), *psutil.Process().children()))
+@contextmanager
+def on_cores(cores: list[int]) -> Iterator[None]:
+    """For this thread, and for good for the threads and processes that it starts."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 @contextmanager
@@ -177,19 +181,22 @@ class Bench:
         self._count("24 megapixels", copies(large, self._new(), 6), "ZIP-N", theirs)
 
     def s3(self) -> None:
+        """Twice, since a real store takes nothing from the job's cores: beside the servers, and apart from them."""
         folder, photos = copies(B, self._new(), 3), 3 * len(B)
-        with servers.minio_server(self._new()):
+        *cores, servers_core = sorted(os.sched_getaffinity(0))
+        with ExitStack() as running:
+            with on_cores([servers_core]):
+                running.enter_context(servers.minio_server(self._new()))
+                url, _ = running.enter_context(faults.throttling_proxy(0, S3_LATENCY_S))
             bucket = servers.new_bucket()
-            for copy in range(3):
-                for photo in B:
-                    storage.write_bytes(f"{bucket}/{copy}/{photo.name}", photo.read_bytes())
-            with faults.throttling_proxy(0, S3_LATENCY_S) as (url, _), patch.dict(os.environ, AWS_ENDPOINT_URL=url):
-                before_s = _servers_cpu_seconds()
-                local_s, cli_s = in_turn(self._counting(folder), self._counting(bucket))
-                share = (_servers_cpu_seconds() - before_s) / ROUNDS / cli_s / local_cpus()
-                python_s = seconds(count, CountJob(inputs=(bucket,), out=str(self._new())))
-        note = f"MinIO and the proxy took {share:.1%} of the cores"
-        show("Part B three times, from S3 at 50 ms", photos, cli_s, python_s, "local disk", photos / local_s, note)
+            for copy, photo in product(range(3), B):
+                storage.write_bytes(f"{bucket}/{copy}/{photo.name}", photo.read_bytes())
+            running.enter_context(patch.dict(os.environ, AWS_ENDPOINT_URL=url))
+            for name, used in (("beside", [*cores, servers_core]), ("apart from", cores)):
+                with on_cores(used):
+                    local_s, cli_s = in_turn(self._counting(folder), self._counting(bucket))
+                    python_s = self._in_python(bucket)[1]
+                show(f"S3 at 50 ms, {name} the servers", photos, cli_s, python_s, "local disk", photos / local_s)
 
     def ray(self) -> None:
         folder = copies(B, self._new(), 3)

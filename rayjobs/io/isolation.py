@@ -17,6 +17,8 @@ from rayjobs.io import storage
 
 _READY, _END = "ready", "end"
 _WATCH_INTERVAL_S = 0.25
+# Left alone, glibc hands each frame's memory back to the kernel, and faults it in again for the next.
+_SETTINGS = {"OMP_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 
 
 class IsolatedProcess:
@@ -31,7 +33,7 @@ class IsolatedProcess:
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "OMP_NUM_THREADS": "1"},
+            env=os.environ | _SETTINGS | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             process_group=0,  # Ctrl-C is the parent's to handle.
         )
         self._is_ready = False
