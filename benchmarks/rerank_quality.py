@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 import yaml
 
 from detection.adaptation import Adaptation
@@ -23,11 +24,13 @@ from detection.errors import DetectionError
 from detection.metrics import Curve, Truth
 from detection.recipe import METHODS
 from detection.shard import Shard
+from rayjobs.detect.frozen import load_frozen
 from rayjobs.io import storage
 from rayjobs.io.box_labels import read_box_labels
 from rayjobs.io.detectors import fetch_detector
 from rayjobs.io.frames import read_frames
 from rayjobs.rerank.sampling import spread
+from rayjobs.scan import Machine
 
 SCENES = ["PETS09-S2L1", "MOT16-09", "TUD-Campus"]
 ADAPT_SHARE, ADAPT_FRAMES = 0.7, 100
@@ -54,7 +57,10 @@ def read_scene(folder: Path, size: int, dark: bool) -> tuple[dict[int, Pixels], 
 def run_scene(options: argparse.Namespace, scene: str) -> None:
     saved = fetch_detector(str(options.data / "detectors" / "yolo-fastest-1.1-xl.cfg"))
     images, truths, early = read_scene(options.data / "pedestrians" / scene, saved.spec.size, options.dark)
-    shard = Shard(load_detector(saved), options.set.get("train_trunk", False), cache_bytes=1 << 30)
+    train_trunk = options.set.get("train_trunk", False)
+    torch.set_num_threads(1)
+    detector = load_detector(saved) if train_trunk else load_frozen(saved, Machine(cpus=1, has_gpu=False))
+    shard = Shard(detector, train_trunk, cache_bytes=1 << 30)
     shard.frames = images
     crew = Crew(LocalPool([shard]), dict.fromkeys(early, 0))
 
