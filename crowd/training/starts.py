@@ -37,7 +37,7 @@ def _inherit(stage: Stage, donor: Stage, earlier_maps: int) -> None:
     """Copy the layers that fit. Input channels that are new start at zero, so they change nothing until trained."""
     given = donor.state_dict()
     # The maps come after the shared features, so they move if those are added or dropped.
-    maps = stage.fused_channels(0, earlier_maps)
+    maps, donor_maps = (each.fused_channels(0, earlier_maps) for each in (stage, donor))
     maps_move = stage.config.fuses_features != donor.config.fuses_features
     for name, tensor in stage.state_dict().items():
         source = given.get(name)
@@ -49,8 +49,8 @@ def _inherit(stage: Stage, donor: Stage, earlier_maps: int) -> None:
             common = min(source.shape[1], tensor.shape[1])
             tensor.zero_()[:, :common] = source[:, :common]
             if maps_move and name.startswith("hr_head."):
-                tensor[:, common - maps :] = 0
-                if maps and maps == donor.fused_channels(0, earlier_maps):
+                tensor[:, min(tensor.shape[1] - maps, source.shape[1] - donor_maps) :] = 0
+                if maps and maps == donor_maps:
                     tensor[:, -maps:] = source[:, -maps:]
 
 

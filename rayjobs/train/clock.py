@@ -27,9 +27,9 @@ class Budget:
 
         So a pause, a slower machine or a resumed run changes the pace, and never makes the learning rate jump.
         """
+        if not self.has_stepped:  # A first step may spend so long choosing kernels that it would use up the warm-up.
+            self.has_stepped, step_seconds = True, min(step_seconds, FIRST_STEP_SECONDS)
         training_seconds = self.seconds_left - self.affordable(validations) * self.validation_seconds
         if training_seconds < step_seconds:
             return 1.0
-        if not self.has_stepped:  # A first step may spend so long choosing kernels that it would use up the warm-up.
-            self.has_stepped, step_seconds = True, min(step_seconds, FIRST_STEP_SECONDS)
         return progress + (1 - progress) * step_seconds / (training_seconds + step_seconds)

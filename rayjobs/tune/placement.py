@@ -50,7 +50,9 @@ def place(job: TuneJob, trials: int, is_search: bool, nodes: Sequence[Mapping[st
         raise SettingsError(f"the cluster has no room for {workers} workers that each take {each}")
     useful = max(2, trials // LEAST_ROUNDS) if is_search and not use_gpu else trials
     parallel = min(job.parallel or min(max(fitting, 1), useful), trials)
-    roomy = (count for count in range(MOST_THREADS, 0, -1) if room(count) >= parallel)
-    threads = job.threads or next(roomy, max(1, CORES_A_GPU // job.trials_per_gpu) if use_gpu else 1)
+    # Trials that do not all fit wait, or make an autoscaler add nodes like these.
+    node_cores = max((node.get("CPU", 0) for node in nodes if node.get("GPU")), default=0)
+    when_crowded = max(1, int(min(CORES_A_GPU, node_cores) // job.trials_per_gpu)) if use_gpu else 1
+    threads = job.threads or next((n for n in range(MOST_THREADS, 0, -1) if room(n) >= parallel), when_crowded)
     # Ray counts resources in ten-thousandths, and three thirds rounded up would not fit one GPU.
     return Placement(parallel, workers, threads, 10_000 // job.trials_per_gpu / 10_000 if use_gpu else 0)

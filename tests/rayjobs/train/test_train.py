@@ -125,6 +125,7 @@ def test_a_budget_leaves_time_for_the_last_validation(monkeypatch, validation_se
 
 def test_a_slow_first_step_does_not_use_up_the_warm_up(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 30.0)
+    assert Budget(55).advance(0, 30, validations=1) < 0.1
     budget = Budget(129)
     assert budget.advance(0, 30, validations=1) == pytest.approx(0.01)
     assert budget.advance(0, 33, validations=1) == pytest.approx(0.25)

@@ -188,6 +188,8 @@ def test_a_bad_space_is_refused_before_any_trial(open_study, text, cause):
         pytest.param({}, [{"CPU": 16}] * 2, 4, {"CPU": 8, "GPU": 0}, id="spare-cores-become-threads"),
         pytest.param({"trials_per_gpu": 3}, [{"CPU": 12, "GPU": 2}], 6, {"CPU": 2, "GPU": 0.3333}, id="shared-gpus"),
         pytest.param({"device": "cpu"}, [{"CPU": 2, "GPU": 1}], 2, {"CPU": 1, "GPU": 0}, id="gpu-declined"),
+        pytest.param({"parallel": 4}, [{"CPU": 0}, {"CPU": 16, "GPU": 1}], 4, {"CPU": 4, "GPU": 1}, id="will-grow"),
+        pytest.param({"parallel": 2}, [{"CPU": 2, "GPU": 1}], 2, {"CPU": 2, "GPU": 1}, id="must-queue"),
     ],
 )
 def test_placement_fits_the_cluster(settings, nodes, parallel, reservation):
