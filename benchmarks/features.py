@@ -196,7 +196,14 @@ class Bench:
                 with on_cores(used):
                     local_s, cli_s = in_turn(self._counting(folder), self._counting(bucket))
                     python_s = self._in_python(bucket)[1]
-                show(f"S3 at 50 ms, {name} the servers", photos, cli_s, python_s, "local disk", photos / local_s)
+                show(
+                    f"S3 at 50 ms, {name} the servers, on {len(used)} cores",
+                    photos,
+                    cli_s,
+                    python_s,
+                    "local disk",
+                    photos / local_s,
+                )
 
     def ray(self) -> None:
         folder = copies(B, self._new(), 3)

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -113,9 +113,10 @@ def throttling_proxy(refused_share, latency_s=0):
         def upstream(self):
             return http.client.HTTPConnection(upstream)
 
-        def finish(self):
-            self.upstream.close()
-            super().finish()
+        def handle(self):
+            # MinIO closes a connection that has been idle, and then so do we.
+            with closing(self.upstream), suppress(ConnectionError):
+                super().handle()
 
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from crowd.config import Architecture
+from crowd.engines.graph import InferenceGraph
 from crowd.networks import Normalise
 from crowd.networks.stage import IterativeCounter, Maps
 from crowd.training.cpu_layers import use_cpu_layers
@@ -18,7 +19,6 @@ from crowd.training.recipe import DEFAULT_CROP_PX, Recipe
 from crowd.training.replay import Replayed
 from crowd.training.starts import Start
 from crowd.training.targets import density_targets
-from crowd.training.teacher import Lesson, Teacher
 
 # `paper` has no normalisation layers, so it needs smaller steps.
 FRESH_RATE: dict[Architecture, float] = {"fast": 1.5e-3, "best": 1e-3, "paper": 2e-4}
@@ -79,7 +79,10 @@ class Learner:
         if device.type == "cuda" and self._forward is self.network and (recipe.crop or DEFAULT_CROP_PX) > 1:
             self._forward = Replayed(start.network)
         self._normalise = Normalise().to(device)
-        self._teacher = None if teacher is None else Teacher(teacher, recipe, device, self.bf16)
+        self._teacher = None if teacher is None else InferenceGraph(teacher)
+        if self._teacher is not None:
+            precision = torch.bfloat16 if self.bf16 else torch.float32
+            self._teacher.to(device, precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
         is_frozen = start.warm if recipe.freeze_norm is None else recipe.freeze_norm
         self._norm_follows_until = 0.0 if is_frozen else 1 - recipe.settle
         self._averaged_weights, self._weights = _floats(self.averaged.stages[-1]), _floats(self._stage)
@@ -87,25 +90,24 @@ class Learner:
     def losses(self, batch: Batch, progress: float) -> Tensor:
         """(3,): the weighted loss, then L(low) and L(high). A branch that the network lacks has no loss."""
         given = {name: torch.as_tensor(array, device=self.device) for name, array in vars(batch).items()}
-        recipe, stride, heads_xy = self.recipe, self.config.low_stride, given["heads_xy"]
-        canvas_wh = batch.pixels.shape[2], batch.pixels.shape[1]
-        target = density_targets(heads_xy, given["head_counts"], given["sizes_wh"], canvas_wh, recipe.sigma)
-        lesson = Lesson(given["pixels"], given["mask"], given["weights"], given["head_counts"], target)
-        if self._teacher is not None:
-            lesson = self._teacher.teach(lesson, self.steps)
+        pixels, heads = given["pixels"], (given["heads_xy"], given["head_counts"])
+        recipe, stride = self.recipe, self.config.low_stride
+        target = density_targets(*heads, given["sizes_wh"], (pixels.shape[2], pixels.shape[1]), recipe.sigma)
         # A replayed graph cannot keep casts of the weights from one step to the next.
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
-            maps = self._forward(self._normalise(lesson.pixels))
-        mask = lesson.mask[:, None] * lesson.weights.view(-1, 1, 1, 1)
-        low, high, target = maps.low * F.avg_pool2d(mask, stride), maps.high * mask, lesson.target * mask
+            maps = self._forward(self._normalise(pixels))
+        if self._teacher is not None:
+            taught = self._teacher.network(self._teacher.normalise(pixels)).high
+            # Where the labels show nobody at all, they are better than any teacher.
+            target = target.lerp(taught, recipe.teacher_share * (heads[1] > 0).view(-1, 1, 1, 1).float())
+        mask = given["mask"][:, None] * given["weights"].view(-1, 1, 1, 1)
+        low, high, target = maps.low * F.avg_pool2d(mask, stride), maps.high * mask, target * mask
         low_loss = map_loss(low, F.avg_pool2d(target, stride), stride, recipe, progress) * self.config.has_low
         high_loss = map_loss(high, target, 1, recipe, progress) * self.config.has_high
         total = recipe.lambda_l * low_loss + recipe.lambda_h * high_loss
         if self.config.sizes_heads:  # In proportion to the maps' weights, so that only the lambdas' ratio matters.
             weight = recipe.size_weight * (recipe.lambda_l + recipe.lambda_h)
-            total = total + weight * size_loss(
-                maps.octaves, heads_xy, lesson.head_counts, given["octaves"], lesson.mask
-            )
+            total = total + weight * size_loss(maps.octaves, *heads, given["octaves"], given["mask"])
         return torch.stack([total, low_loss, high_loss])
 
     def step(self, batch: Batch, progress: float, weight: float = 1.0) -> Tensor:

@@ -24,7 +24,6 @@ class Recipe:
     sigma: float = 5.0  # Of each head's Gaussian, in pixels.
     size_weight: float = 0.01  # Weight of the error of the heads' sizes, in octaves.
     teacher_share: float = 0.5  # With a teacher, the share of each target that is its map.
-    blend_share: float = 0.0  # With a teacher, the share of crops that are blends of two, which it alone labels.
 
     crop: float | None = None  # Up to 1, a share of each side of the image; above that, a side in pixels.
     overhang: float = 0.5  # A crop may be drawn this share of itself past an edge, and is then pushed back in.
@@ -59,7 +58,7 @@ class Recipe:
         self.require("from 0.05 to 20", lambda value: 0.05 <= value <= 20, "scale_min", "scale_max")
         self.require("from 0 to 1", lambda value: 0 <= value <= 1, "overhang", "grey", "warmup", "block_fade", "settle")
         self.require("from 0 to 1", lambda value: 0 <= value <= 1, "teacher_share", "far_share", "stretch", "blur")
-        self.require("from 0 to 1", lambda value: 0 <= value <= 1, "head_share", "blend_share")
+        self.require("from 0 to 1", lambda value: 0 <= value <= 1, "head_share")
         self.require("from 0 to 0.5", lambda value: 0 <= value <= 0.5, "crowd_bias")
         self.require("at least 0 and below 1", lambda value: 0 <= value < 1, "colour_jitter", "momentum", "average")
         weights = (

@@ -110,6 +110,16 @@ def test_calibration_is_kept_only_if_the_counts_hold(shared_data, monkeypatch):
     assert not calibration.calibrate(shipped("fast"), images).int8_ranges
 
 
+@pytest.mark.parametrize(("spare_s", "kept"), [(100, list(range(12))), (5, [0, 3, 6, 9]), (4, [])])
+def test_a_hurried_calibration_spreads_over_the_images(monkeypatch, spare_s, kept):
+    now = [0]
+    monkeypatch.setattr(calibration.time, "time", lambda: now[0])
+    monkeypatch.setattr(calibration, "measure_ranges", lambda *_: now.insert(0, now[0] + 1))
+    crops = [np.full((1, 1, 3), number) for number in range(12)]
+    chosen = calibration._affordable(None, crops, ends_at=calibration.COMPILING_SECONDS + spare_s)
+    assert [crop.max() for crop in chosen] == kept
+
+
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [

@@ -3,8 +3,10 @@ import struct
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
+from detection.detectors.base import fit
 from detection.detectors.convolve import convolve
 from detection.detectors.darknet import Darknet
 from detection.detectors.loading import COCO_80, from_darknet, load_detector, to_darknet
@@ -131,3 +133,10 @@ def test_the_fast_convolutions_give_torchs_values_and_gradients(size, groups):
         for y in (convolve(x, layer, layer.weight, layer.bias), layer(x))
     )
     torch.testing.assert_close(ours, torchs, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("long_side", "size_wh"), [(40, (40, 25)), (200, (200, 125))])
+def test_fitting_to_the_input_size_agrees_with_pillow(long_side, size_wh):
+    pixels = np.random.default_rng(0).integers(0, 256, (60, 96, 3), np.uint8)
+    expected = np.asarray(Image.fromarray(pixels).resize(size_wh, Image.Resampling.BILINEAR), int)
+    assert np.abs(fit(pixels, long_side) - expected).max() <= 1

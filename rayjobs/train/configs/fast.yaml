@@ -10,10 +10,7 @@ scale_min: 0.55
 scale_max: 1.5
 far_share: 0.15
 head_share: 0.3
-blend_share: 0.5
-stretch: 0.2
-colour_jitter: 0.3
-size_weight: 0.05
+size_weight: 0.03
 crowd_bias: 0.1
 block_fade: 0.9
 validations: 1

@@ -9,7 +9,7 @@ from crowd.config import ModelConfig
 from crowd.counter import Counter
 from crowd.errors import CrowdError
 from crowd.metrics import score_count
-from crowd.networks import Normalise, load_network
+from crowd.networks import load_network
 from crowd.saved import shipped
 from crowd.training.cpu_layers import use_cpu_layers
 from crowd.training.crops import Example, collate
@@ -18,7 +18,6 @@ from crowd.training.losses import map_loss
 from crowd.training.recipe import Recipe
 from crowd.training.spectral import SpectralConv2d
 from crowd.training.starts import Start, from_trunk, start_stage
-from crowd.training.teacher import Lesson, Teacher
 from crowd.training.validation import counter_of, ignores_its_input
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (45, 70, 3), dtype=np.uint8)
@@ -121,27 +120,12 @@ def test_a_teacher_takes_its_share_of_the_targets_except_where_nobody_is(fast):
     assert high_loss(nobody, teacher_share=1) == high_loss(nobody, teacher_share=0) > 0
 
 
-def test_the_teacher_alone_labels_blends_unless_both_crops_show_nobody(fast):
-    def taught(*head_counts):
-        pixels = torch.tensor(np.stack([PIXELS, PIXELS[::-1], PIXELS[:, ::-1]])[:, :32, :64])
-        labels = torch.ones(3, 1, 32, 64)
-        lesson = Lesson(pixels, labels[:, 0].bool(), torch.ones(3), torch.tensor(head_counts), labels)
-        return lesson, teacher.teach(lesson, step=7)
-
-    teacher = Teacher(copy.deepcopy(fast), Recipe(blend_share=0.34, teacher_share=0), torch.device("cpu"), False)
-    given, changed = taught(0, 4, 5)  # The first is blended with the last.
-    assert not torch.equal(changed.pixels[0], given.pixels[0]) and torch.equal(changed.pixels[1:], given.pixels[1:])
-    torch.testing.assert_close(changed.target[:1], fast(Normalise()(changed.pixels[:1])).high, atol=1e-4, rtol=1e-3)
-    assert torch.equal(changed.target[1:], given.target[1:])
-    assert torch.equal(taught(0, 4, 5)[1].pixels, changed.pixels)  # So a resumed run is exact.
-    assert taught(3, 4, 5)[1].head_counts.tolist() == [0, 4, 5]  # Its heads have moved.
-    assert torch.equal(taught(0, 4, 0)[1].target, given.target)
-
-
 def test_dropping_the_shared_features_keeps_the_weights_of_the_shared_prediction(fast):
     start = start_stage(ModelConfig(share_features=False), 0, None, fast, trained=True)
     given, kept = (network.stages[0].hr_head[0][0].weight for network in (fast, start.network))
     assert torch.equal(kept, torch.cat([given[:, :31], given[:, -1:]], 1))
+    regrown = start_stage(ModelConfig(), 0, None, start.network, trained=True).network.stages[0].hr_head[0][0].weight
+    assert torch.equal(regrown, torch.cat([given[:, :31], 0 * given[:, 31:-1], given[:, -1:]], 1))
 
 
 def test_a_dead_network_is_told_from_a_live_one(fast):
