@@ -34,13 +34,13 @@ def calibrate(saved: SavedModel, images: Iterable[Image.Image | NDArray], ends_a
     With a time to end at, in seconds since the epoch, it looks at as many as that allows.
     """
     plain = saved.with_ranges(None)
-    if ends_at and ends_at - time.time() < COMPILING_SECONDS:
+    if not gains_from_int8() or (ends_at and ends_at - time.time() < COMPILING_SECONDS):
         return plain
     crops = [_middle(_as_counted(saved, to_pixels(image))) for image in islice(images, MAX_IMAGES)]
     crops = [crop for crop in crops if crop.size]
     if crops and ends_at:
         crops = _affordable(plain, crops, ends_at)
-    if not crops or not gains_from_int8():
+    if not crops:
         return plain
     ranges, exact = measure_ranges(plain, crops)
     calibrated = saved.with_ranges(ranges)
@@ -54,7 +54,7 @@ def _affordable(saved: SavedModel, crops: list[Pixels], ends_at: float) -> list[
     started = time.time()
     measure_ranges(saved, [max(crops, key=np.size)])
     number = int((ends_at - time.time() - COMPILING_SECONDS) / (time.time() - started))
-    return crops[:number] if number >= LEAST_IMAGES_IN_A_HURRY else []
+    return crops[:: max(1, len(crops) // number)][:number] if number >= LEAST_IMAGES_IN_A_HURRY else []
 
 
 def _as_counted(saved: SavedModel, pixels: Pixels) -> Pixels:

@@ -33,6 +33,7 @@ def load_frozen(saved: SavedDetector, machine: Machine, lanes: int = 1) -> Detec
         for tensor in trunk.tensors():
             name.update(tensor.numpy().tobytes())
         sources = [Path(__file__), *Path(detectors.__file__).parent.glob("*.py")]
+        # Not bf16: it is twice as fast, but cost 0.2 to 0.4 AP50 on each of three MOTChallenge scenes.
         graph = CompiledGraph(cached_graph(name.hexdigest(), sources, converted), example.numpy(), machine.cpus, lanes)
         detector.compiled_trunk = lambda image: [torch.tensor(maps) for maps in graph(image.numpy())]
     return detector
