@@ -22,7 +22,7 @@ from crowd.scale import first_scale, scaled_size
 
 MAX_IMAGES = 64
 LEAST_IMAGES_IN_A_HURRY = 4
-COMPILING_SECONDS = 12.0
+COMPILING_SECONDS = 8.0
 MAX_SIDE = 768  # Of the middle of each image that is looked at.
 MAX_DRIFT = 0.015  # The sum of |int8 count - float count|, as a share of the sum of the float counts.
 CLIPPED_SHARE = 1e-5  # Letting the rarest values saturate leaves finer steps for all others.
